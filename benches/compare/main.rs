@@ -1,0 +1,21 @@
+//! `cargo bench -- [SUITE...]`: the product beside its peers, in one run. See docs/benchmarks.md.
+
+mod drain;
+mod replay;
+mod search;
+mod support;
+
+const SUITES: [(&str, fn()); 3] =
+    [("drain", drain::run), ("search", search::run), ("replay", replay::run)];
+
+fn main() {
+    let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let names = SUITES.map(|(name, _)| name);
+    assert!(wanted.iter().all(|word| names.contains(&&**word)), "the suites are {names:?}");
+    for (name, run) in SUITES {
+        if wanted.is_empty() || wanted.iter().any(|word| word == name) {
+            println!("\n## {name}\n");
+            run();
+        }
+    }
+}

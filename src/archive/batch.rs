@@ -1,0 +1,73 @@
+//! A batch: records, one a line, in one gzip member whose checksum is part of its key.
+
+use std::io::{self, BufRead, BufReader, Write};
+
+use flate2::bufread::GzDecoder;
+
+use super::gzip::GzipWriter;
+use super::id::{BatchName, RecordId};
+use super::keys::{self, BatchKey, QueuePath};
+use super::record::Record;
+use crate::message::diagnosis::Diagnosis;
+
+pub struct BatchWriter {
+    queue: QueuePath,
+    name: BatchName,
+    records: u32,
+    line: Vec<u8>,
+    gzip: GzipWriter<Vec<u8>>,
+}
+
+impl BatchWriter {
+    pub fn new(queue: QueuePath, archived_at: jiff::Timestamp) -> io::Result<Self> {
+        let (name, gzip) = (queue.batch_name(archived_at), GzipWriter::new(Vec::new())?);
+        Ok(BatchWriter { queue, name, records: 0, line: Vec::new(), gzip })
+    }
+
+    /// The id that the next record must carry.
+    pub fn next_id(&self) -> RecordId {
+        RecordId { batch: self.name, line: self.records + 1 }
+    }
+
+    pub fn push(&mut self, record: &Record, diagnosis: Option<&Diagnosis>) -> io::Result<()> {
+        debug_assert_eq!(record.id, self.next_id());
+        self.line.clear();
+        record.write_line(diagnosis, &mut self.line)?;
+        self.records += 1;
+        self.gzip.write_all(&self.line)
+    }
+
+    pub fn finish(self) -> io::Result<(BatchKey, Vec<u8>)> {
+        let BatchWriter { queue, name, records, gzip, .. } = self;
+        let packed = gzip.finish()?;
+        Ok((BatchKey { queue, name, records, checksum: keys::checksum(&packed) }, packed))
+    }
+}
+
+/// Whether `packed` is the object that was written under `key`.
+pub fn check(key: &BatchKey, packed: &[u8]) -> Result<(), String> {
+    if keys::checksum(packed) != key.checksum {
+        return Err(
+            "it was cut short or altered: its SHA-256 is not the one in its name".to_owned()
+        );
+    }
+    Ok(())
+}
+
+pub fn unpack(key: &BatchKey, packed: &[u8]) -> Result<Vec<Record>, String> {
+    check(key, packed)?;
+    parse(packed)
+}
+
+/// The records of a batch whose key is not known yet.
+pub fn parse(packed: &[u8]) -> Result<Vec<Record>, String> {
+    let mut lines = BufReader::with_capacity(64 << 10, GzDecoder::new(packed));
+    let (mut records, mut line) = (Vec::new(), Vec::new());
+    while lines.read_until(b'\n', &mut line).map_err(|error| error.to_string())? > 0 {
+        let record = Record::parse(&line, records.last())
+            .map_err(|cause| format!("line {}: {cause}", records.len() + 1))?;
+        records.push(record);
+        line.clear();
+    }
+    Ok(records)
+}

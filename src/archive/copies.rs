@@ -1,0 +1,55 @@
+//! Tells a second copy of one message from a second message that is just like it.
+//!
+//! A crash between the write and the acknowledgement stores a message twice. A record is such a
+//! copy only if it was redelivered, and an earlier session stored its like without being sure of
+//! the acknowledgement. Each doubt explains one copy.
+
+use std::collections::HashMap;
+
+use super::record::Delivery;
+
+/// Groups the records of one fingerprint, given in the order of archiving, into messages.
+///
+/// Returns each message as the indexes of its copies, the original first. `in_doubt` says whether
+/// the acknowledgement of the record at an index may have been lost, and is asked only when that
+/// decides something.
+pub fn fold<E>(
+    alike: &[&Delivery],
+    mut in_doubt: impl FnMut(usize) -> Result<bool, E>,
+) -> Result<Vec<Vec<usize>>, E> {
+    let mut messages: Vec<Vec<usize>> = Vec::new();
+    // Messages that may yet come back, by the session of their newest copy.
+    let mut open: Vec<(&str, Vec<usize>)> = Vec::new();
+    let mut seen: HashMap<(&str, u64), usize> = HashMap::new();
+    for (index, delivery) in alike.iter().enumerate() {
+        let session = &*delivery.session;
+        // One delivery is stored twice when a batch is split after a write that did succeed.
+        if let Some(&message) = seen.get(&(session, delivery.sequence)) {
+            messages[message].push(index);
+            continue;
+        }
+        let mut original = None;
+        if delivery.redelivered {
+            'sessions: for (_, waiting) in open.iter_mut().rev().filter(|(by, _)| *by != session) {
+                while let Some(message) = waiting.pop() {
+                    if in_doubt(messages[message][messages[message].len() - 1])? {
+                        original = Some(message);
+                        break 'sessions;
+                    }
+                }
+            }
+            open.retain(|(_, waiting)| !waiting.is_empty());
+        }
+        let message = original.unwrap_or_else(|| {
+            messages.push(Vec::new());
+            messages.len() - 1
+        });
+        messages[message].push(index);
+        seen.insert((session, delivery.sequence), message);
+        match open.iter_mut().rfind(|(by, _)| *by == session) {
+            Some((_, waiting)) => waiting.push(message),
+            None => open.push((session, vec![message])),
+        }
+    }
+    Ok(messages)
+}

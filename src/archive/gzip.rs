@@ -1,0 +1,88 @@
+//! A gzip writer that spends no effort on what does not compress.
+
+use std::io::{self, Write};
+
+use flate2::{Compress, Compression, Crc, FlushCompress};
+
+/// Deflate, no name, no time, unknown system.
+const HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
+const LEVEL: Compression = Compression::new(2);
+/// The most that a stored block holds.
+const BLOCK_BYTES: usize = 0xffff;
+/// After a block that did not shrink, up to this many are stored before deflate gets another try.
+const MAX_SKIPPED_BLOCKS: u32 = 64;
+
+/// Writes one gzip member, of deflated and stored blocks as the data deserves.
+pub struct GzipWriter<W> {
+    out: W,
+    deflate: Compress,
+    crc: Crc,
+    block: Vec<u8>,
+    packed: Vec<u8>,
+    skip: u32,
+    next_skip: u32,
+}
+
+impl<W: Write> GzipWriter<W> {
+    pub fn new(mut out: W) -> io::Result<Self> {
+        out.write_all(&HEADER)?;
+        Ok(GzipWriter {
+            out,
+            deflate: Compress::new(LEVEL, false),
+            crc: Crc::new(),
+            block: Vec::new(),
+            packed: Vec::new(),
+            skip: 0,
+            next_skip: 1,
+        })
+    }
+
+    pub fn finish(mut self) -> io::Result<W> {
+        self.write_block(FlushCompress::Finish)?;
+        self.out.write_all(&self.crc.sum().to_le_bytes())?;
+        self.out.write_all(&self.crc.amount().to_le_bytes())?;
+        Ok(self.out)
+    }
+
+    fn write_block(&mut self, flush: FlushCompress) -> io::Result<()> {
+        self.crc.update(&self.block);
+        self.packed.clear();
+        if self.skip > 0 {
+            self.skip -= 1;
+            let length = self.block.len() as u16;
+            self.packed.push(u8::from(flush == FlushCompress::Finish));
+            self.packed.extend(length.to_le_bytes().into_iter().chain((!length).to_le_bytes()));
+            self.packed.extend_from_slice(&self.block);
+        } else {
+            // Deflate grows its input by a few bytes at worst, so one call takes all of it.
+            self.packed.reserve(self.block.len() * 2 + 1024);
+            self.deflate.compress_vec(&self.block, &mut self.packed, flush)?;
+            if self.packed.len() > self.block.len() / 20 * 19 {
+                // Deflate will not see the stored blocks, so it must not refer back across them.
+                self.deflate.reset();
+                self.skip = self.next_skip;
+                self.next_skip = (self.next_skip * 2).min(MAX_SKIPPED_BLOCKS);
+            } else {
+                self.next_skip = 1;
+            }
+        }
+        self.block.clear();
+        self.out.write_all(&self.packed)
+    }
+}
+
+impl<W: Write> Write for GzipWriter<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.block.len() == BLOCK_BYTES {
+            // A sync flush ends on a byte boundary, where a stored block can follow.
+            self.write_block(FlushCompress::Sync)?;
+        }
+        let taken = bytes.len().min(BLOCK_BYTES - self.block.len());
+        self.block.extend_from_slice(&bytes[..taken]);
+        Ok(taken)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
+}

@@ -1,0 +1,131 @@
+//! Where each kind of object lives. Keys hold names from the configuration, never from a message.
+
+use std::fmt;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use jiff::civil::Date;
+use jiff::tz::Offset;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use sha2::{Digest, Sha256};
+
+use super::id::{BatchName, random_name};
+
+pub const MESSAGES: &str = "v1/messages/";
+pub const BLOBS: &str = "v1/blobs/";
+pub const RECEIPTS: &str = "v1/receipts/";
+pub const PROBES: &str = "v1/probes/";
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+/// File systems and MinIO take 255 bytes between two slashes, and escaping can triple a name.
+const MAX_ESCAPED_BYTES: usize = 200;
+const SHORTENED_MARK: char = '~';
+
+/// The part of a key that names a queue: `part_vhost=%2F/part_queue=orders.dlq/`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct QueuePath(Arc<str>);
+
+/// `v1/messages/<queue path>part_day=<day>/<name>-<records>-<checksum>.jsonl.gz`
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct BatchKey {
+    pub queue: QueuePath,
+    pub name: BatchName,
+    pub records: u32,
+    /// The start of the SHA-256 of the object as stored.
+    pub checksum: [u8; 8],
+}
+
+impl QueuePath {
+    pub fn new(vhost: &str, queue: &str) -> Self {
+        QueuePath(format!("part_vhost={}/part_queue={}/", escape(vhost), escape(queue)).into())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// `None` if the name was too long for a key; the records hold all of it.
+    pub fn queue_name(&self) -> Option<String> {
+        let escaped = self.0.rsplit_once("part_queue=")?.1.strip_suffix('/')?;
+        let whole = !escaped.contains(SHORTENED_MARK);
+        whole.then(|| percent_decode_str(escaped).decode_utf8_lossy().into_owned())
+    }
+
+    pub fn batch_name(&self, time: Timestamp) -> BatchName {
+        BatchName::new(time, &self.0)
+    }
+
+    /// A new key for a large body or large properties.
+    pub fn blob_key(&self, time: Timestamp) -> String {
+        let name = self.batch_name(time);
+        format!("{BLOBS}{}{name}.gz", partition(&self.0, name))
+    }
+}
+
+fn escape(name: &str) -> String {
+    let escaped = utf8_percent_encode(name, ESCAPED).to_string();
+    if escaped.len() <= MAX_ESCAPED_BYTES {
+        return escaped;
+    }
+    let head = utf8_percent_encode(&name[..name.floor_char_boundary(60)], ESCAPED);
+    format!("{head}{SHORTENED_MARK}{}", hex::encode(checksum(name.as_bytes())))
+}
+
+fn partition(queue_path: &str, name: BatchName) -> String {
+    format!("{queue_path}part_day={}/", day(name))
+}
+
+/// The UTC day of archiving.
+pub fn day(name: BatchName) -> Date {
+    Offset::UTC.to_datetime(name.time()).date()
+}
+
+pub fn checksum(bytes: &[u8]) -> [u8; 8] {
+    let digest = Sha256::digest(bytes);
+    std::array::from_fn(|index| digest[index])
+}
+
+pub fn probe() -> String {
+    format!("{PROBES}{}", random_name())
+}
+
+/// How the key of batch `name` starts, if it can be in `queue_folder` at all.
+pub fn batch_prefix(queue_folder: &str, name: BatchName) -> Option<String> {
+    let queue_path = queue_folder.strip_prefix(MESSAGES)?;
+    name.may_be_in(queue_path).then(|| format!("{MESSAGES}{}{name}-", partition(queue_path, name)))
+}
+
+/// What follows the last `/`.
+pub fn file_name(key: &str) -> &str {
+    key.rsplit_once('/').map_or(key, |(_, name)| name)
+}
+
+impl BatchKey {
+    pub fn parse(key: &str) -> Option<Self> {
+        let (queue_path, _) = key.strip_prefix(MESSAGES)?.rsplit_once("part_day=")?;
+        let parsed = Self::from_file_name(QueuePath(queue_path.into()), file_name(key))?;
+        (parsed.to_string() == key).then_some(parsed)
+    }
+
+    pub fn from_file_name(queue: QueuePath, file_name: &str) -> Option<Self> {
+        let (name, rest) = file_name.strip_suffix(".jsonl.gz")?.split_once('-')?;
+        let (records, checksum) = rest.split_once('-')?;
+        let checksum = hex::FromHex::from_hex(checksum).ok()?;
+        Some(BatchKey { queue, name: name.parse().ok()?, records: records.parse().ok()?, checksum })
+    }
+
+    /// `<queue path>part_day=<day>/`
+    pub fn partition(&self) -> String {
+        partition(&self.queue.0, self.name)
+    }
+
+    pub fn file_name(&self) -> String {
+        format!("{}-{}-{}.jsonl.gz", self.name, self.records, hex::encode(self.checksum))
+    }
+}
+
+impl fmt::Display for BatchKey {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{MESSAGES}{}{}", self.partition(), self.file_name())
+    }
+}

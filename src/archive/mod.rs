@@ -1,0 +1,126 @@
+//! The archive format (docs/format.md) and the ways to read it.
+
+pub mod batch;
+pub mod blob;
+pub mod copies;
+mod gzip;
+pub mod id;
+pub mod keys;
+pub mod receipt;
+pub mod record;
+pub mod view;
+
+use std::io::{Cursor, Read};
+
+use crate::config::ArchiveConfig;
+use crate::message::{Blob, Body, Message};
+use crate::store::{Content, Listing, Store, StoreError};
+use id::RecordId;
+use keys::BatchKey;
+use record::Record;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("{location} is damaged: {cause}")]
+    Damaged { location: String, cause: String },
+}
+
+#[derive(Debug, Default)]
+pub struct Inventory {
+    /// Oldest first.
+    pub batches: Vec<BatchKey>,
+    /// Objects among the batches that are not named like one, which a SQL table would still read.
+    pub strays: Vec<String>,
+}
+
+#[derive(Clone)]
+pub struct Archive {
+    pub store: Store,
+}
+
+impl Archive {
+    pub fn open(config: &ArchiveConfig) -> anyhow::Result<Self> {
+        Ok(Archive { store: Store::open(config)? })
+    }
+
+    /// Proves that the store takes writes now.
+    pub fn probe(&self) -> Result<(), StoreError> {
+        let key = keys::probe();
+        self.store.put(&key, Content::Bytes(b"dlq-sink write probe\n"))?;
+        // A role that may not delete still drains; its probes are left to the lifecycle rule.
+        let _ = self.store.delete(&key);
+        Ok(())
+    }
+
+    pub fn inventory(&self) -> Result<Inventory, StoreError> {
+        let mut inventory = Inventory::default();
+        for object in self.store.list(Listing::all(keys::MESSAGES))?.objects {
+            match BatchKey::parse(&object.key) {
+                Some(batch) => inventory.batches.push(batch),
+                None => inventory.strays.push(object.key),
+            }
+        }
+        inventory.batches.sort_unstable_by_key(|batch| batch.name);
+        Ok(inventory)
+    }
+
+    pub fn read_batch(&self, key: &BatchKey) -> Result<Vec<Record>, ReadError> {
+        let path = key.to_string();
+        let packed = self.store.read(&path, None)?;
+        batch::unpack(key, &packed).map_err(|cause| self.damaged(&path, cause))
+    }
+
+    /// Follows an id to its object: a listing for each vhost and one for the day.
+    pub fn locate(&self, id: RecordId) -> Result<Option<BatchKey>, StoreError> {
+        for vhost in self.store.list(Listing::shallow(keys::MESSAGES))?.folders {
+            for queue in self.store.list(Listing::shallow(&vhost))?.folders {
+                let Some(prefix) = keys::batch_prefix(&queue, id.batch) else { continue };
+                let objects = self.store.list(Listing::all(&prefix))?.objects;
+                if let Some(key) = objects.iter().find_map(|object| BatchKey::parse(&object.key)) {
+                    return Ok(Some(key));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn find(&self, id: RecordId) -> Result<Option<Record>, ReadError> {
+        let Some(key) = self.locate(id)? else { return Ok(None) };
+        Ok(self.read_batch(&key)?.into_iter().find(|record| record.id == id))
+    }
+
+    /// The reader fails, at the end at the latest, unless the bytes are the archived ones.
+    pub fn open_blob(&self, blob: &Blob) -> Result<impl Read + Send + use<>, StoreError> {
+        let packed = self.store.open_object(&blob.key)?;
+        Ok(blob::BlobReader::new(packed, blob, self.store.locate(&blob.key)))
+    }
+
+    /// The exact body, streamed.
+    pub fn open_body<'a>(&self, body: &'a Body) -> Result<Box<dyn Read + Send + 'a>, StoreError> {
+        Ok(match body {
+            Body::Inline(bytes) => Box::new(Cursor::new(bytes)),
+            Body::Object(blob) => Box::new(self.open_blob(blob)?),
+        })
+    }
+
+    /// The exact properties, streamed.
+    pub fn open_properties<'a>(
+        &self,
+        message: &'a Message,
+    ) -> Result<Box<dyn Read + Send + 'a>, StoreError> {
+        Ok(match &message.properties_object {
+            None => Box::new(Cursor::new(&message.properties)),
+            Some(blob) => Box::new(self.open_blob(blob)?),
+        })
+    }
+
+    pub fn stray(&self, key: &str) -> ReadError {
+        self.damaged(key, "it lies among the batches and is not named like one; move it elsewhere")
+    }
+
+    pub fn damaged(&self, key: &str, cause: impl ToString) -> ReadError {
+        ReadError::Damaged { location: self.store.locate(key), cause: cause.to_string() }
+    }
+}

@@ -1,0 +1,106 @@
+//! Receipts: the daemon's account of the batches that it stored.
+//!
+//! They tell `verify` what must exist, and tell readers which messages cannot have come back.
+
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+
+use serde::{Deserialize, Serialize};
+
+use super::id::BatchName;
+use super::keys::{self, BatchKey};
+use super::{Archive, ReadError};
+use crate::store::{Content, ErrorKind, Listing, StoreError};
+
+/// Lists file names of batches in the receipt's own partition.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Receipt {
+    /// The broker is known to have taken their acknowledgements.
+    pub acknowledged: Vec<String>,
+    /// Stored, but the broker may deliver their messages again.
+    pub in_doubt: Vec<String>,
+}
+
+/// A stored batch, and whether the broker took its acknowledgement.
+#[derive(Clone, Debug)]
+pub struct Settled {
+    pub batch: BatchKey,
+    pub acknowledged: bool,
+}
+
+impl Archive {
+    /// `batches` share one partition. Each batch gets into one receipt, so the key is unique.
+    pub fn write_receipt(&self, batches: &[Settled]) -> Result<(), StoreError> {
+        let names = batches.iter().map(|settled| settled.batch.name);
+        let (Some(oldest), Some(newest)) = (names.clone().min(), names.max()) else {
+            return Ok(());
+        };
+        let mut receipt = Receipt::default();
+        for Settled { batch, acknowledged } in batches {
+            let list =
+                if *acknowledged { &mut receipt.acknowledged } else { &mut receipt.in_doubt };
+            list.push(batch.file_name());
+        }
+        let key =
+            format!("{}{}{oldest}-{newest}.json", keys::RECEIPTS, batches[0].batch.partition());
+        let json = serde_json::to_vec(&receipt).expect("lists of strings serialize");
+        self.store.put(&key, Content::Bytes(&json))
+    }
+
+    pub fn read_receipt(&self, key: &str) -> Result<Receipt, ReadError> {
+        let json = self.store.read(key, None)?;
+        serde_json::from_slice(&json).map_err(|_| self.damaged(key, "it is not a receipt"))
+    }
+}
+
+/// The key of a batch that the receipt at `receipt_key` lists.
+pub fn listed_key(receipt_key: &str, file_name: &str) -> Option<BatchKey> {
+    let (partition, _) = receipt_key.strip_prefix(keys::RECEIPTS)?.rsplit_once('/')?;
+    BatchKey::parse(&format!("{}{partition}/{file_name}", keys::MESSAGES))
+}
+
+fn covered_names(receipt_key: &str) -> Option<RangeInclusive<BatchName>> {
+    let (oldest, newest) = keys::file_name(receipt_key).strip_suffix(".json")?.split_once('-')?;
+    Some(oldest.parse().ok()?..=newest.parse().ok()?)
+}
+
+/// Answers whether a batch's acknowledgement is in doubt, reading only the receipts that it needs.
+pub struct Doubts<'a> {
+    archive: &'a Archive,
+    unread: HashMap<String, Vec<(RangeInclusive<BatchName>, String)>>,
+    acknowledged: std::collections::HashSet<BatchName>,
+}
+
+impl<'a> Doubts<'a> {
+    pub fn new(archive: &'a Archive) -> Self {
+        Doubts { archive, unread: HashMap::new(), acknowledged: Default::default() }
+    }
+
+    pub fn in_doubt(&mut self, batch: &BatchKey) -> Result<bool, ReadError> {
+        if self.acknowledged.contains(&batch.name) {
+            return Ok(false);
+        }
+        let prefix = format!("{}{}", keys::RECEIPTS, batch.partition());
+        if !self.unread.contains_key(&prefix) {
+            let objects = self.archive.store.list(Listing::all(&prefix))?.objects.into_iter();
+            let ranges =
+                objects.filter_map(|object| Some((covered_names(&object.key)?, object.key)));
+            self.unread.insert(prefix.clone(), ranges.collect());
+        }
+        let unread = self.unread.entry(prefix).or_default();
+        while let Some(at) = unread.iter().position(|(names, _)| names.contains(&batch.name)) {
+            let key = &unread[at].1;
+            let receipt = match self.archive.read_receipt(key) {
+                // It expired after the listing.
+                Err(ReadError::Store(error)) if error.kind == ErrorKind::NotFound => {
+                    Receipt::default()
+                }
+                receipt => receipt?,
+            };
+            let listed = receipt.acknowledged.iter().filter_map(|name| listed_key(key, name));
+            self.acknowledged.extend(listed.map(|batch| batch.name));
+            unread.swap_remove(at);
+        }
+        Ok(!self.acknowledged.contains(&batch.name))
+    }
+}

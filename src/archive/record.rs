@@ -1,0 +1,194 @@
+//! One line of a batch: a readable view for people and SQL, and the exact bytes for everything else.
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
+use serde::{Deserialize, Serialize, Serializer};
+
+use super::id::RecordId;
+use super::view::View;
+use crate::message::diagnosis::Diagnosis;
+use crate::message::fingerprint::Fingerprint;
+use crate::message::{Blob, Body, Message};
+
+const SOURCE: &str = "rabbitmq";
+
+/// Where messages were taken from.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Place {
+    pub environment: String,
+    pub vhost: String,
+    pub dlq: String,
+}
+
+/// One delivery of a message.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Delivery {
+    /// One life of one channel.
+    pub session: Arc<str>,
+    /// The delivery tag, which counts from 1 in each session.
+    pub sequence: u64,
+    pub redelivered: bool,
+    pub fingerprint: Fingerprint,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Record {
+    pub id: RecordId,
+    pub place: Arc<Place>,
+    pub delivery: Delivery,
+    /// The daemon stored it without its readable view.
+    pub uninterpreted: bool,
+    pub message: Message,
+}
+
+impl Place {
+    pub fn fingerprint(&self, message: &Message) -> Fingerprint {
+        Fingerprint::of(message, [&self.environment, &self.vhost, &self.dlq])
+    }
+}
+
+impl Record {
+    pub fn archived_at(&self) -> Timestamp {
+        self.id.batch.time()
+    }
+
+    /// By today's rules; empty if the bytes make no sense.
+    pub fn diagnosis(&self) -> Diagnosis<'_> {
+        Diagnosis::of(&self.message, &self.place.dlq).unwrap_or_default()
+    }
+
+    /// `diagnosis` is `None` for a message that is stored uninterpreted.
+    pub fn write_line(&self, diagnosis: Option<&Diagnosis>, mut out: impl Write) -> io::Result<()> {
+        serde_json::to_writer(&mut out, &self.line(diagnosis))?;
+        out.write_all(b"\n")
+    }
+
+    /// The record as it is serialized in a batch.
+    pub fn line<'a>(&'a self, diagnosis: Option<&'a Diagnosis>) -> impl Serialize + 'a {
+        let message = &self.message;
+        let (body, body_base64, body_object) = match &message.body {
+            Body::Object(blob) => (None, None, Some(blob)),
+            Body::Inline(bytes) => match simdutf8::basic::from_utf8(bytes) {
+                Ok(text) => (Some(text), None, None),
+                Err(_) => (None, Some(base64_simd::STANDARD.encode_to_string(bytes)), None),
+            },
+        };
+        Written {
+            id: self.id,
+            source: SOURCE,
+            environment: &self.place.environment,
+            vhost: &self.place.vhost,
+            dlq: &self.place.dlq,
+            archived_at: format!("{:.3}", self.archived_at()),
+            view: View::of(message, diagnosis, self.archived_at()),
+            size: message.body.size(),
+            uninterpreted: self.uninterpreted || diagnosis.is_none(),
+            delivery: &self.delivery,
+            raw: Raw {
+                exchange: Escaped(&message.exchange),
+                routing_key: Escaped(&message.routing_key),
+                properties: Escaped(&message.properties),
+                properties_object: message.properties_object.as_ref().map(Cow::Borrowed),
+            },
+            body,
+            body_base64,
+            body_object,
+        }
+    }
+
+    /// `previous` lends its place, so that a batch's records share one.
+    pub fn parse(line: &[u8], previous: Option<&Record>) -> Result<Self, String> {
+        // The parser's message could quote the payload.
+        let read: Parsed = serde_json::from_slice(line)
+            .map_err(|error| format!("not a record (column {})", error.column()))?;
+        let body = match (read.body, read.body_base64, read.body_object) {
+            (Some(text), None, None) => Body::Inline(text.into_bytes()),
+            (None, Some(text), None) => Body::Inline(
+                base64_simd::STANDARD.decode_to_vec(text).map_err(|_| "bad base64 in its body")?,
+            ),
+            (None, None, Some(blob)) => Body::Object(blob),
+            _ => return Err("a record needs exactly one kind of body".to_owned()),
+        };
+        let names = (&*read.environment, &*read.vhost, &*read.dlq);
+        let place = match previous.map(|record| &record.place) {
+            Some(known) if names == (&known.environment, &known.vhost, &known.dlq) => known.clone(),
+            _ => Arc::new(Place {
+                environment: names.0.to_owned(),
+                vhost: names.1.to_owned(),
+                dlq: names.2.to_owned(),
+            }),
+        };
+        let unescape = |text: &str| Cow::from(percent_decode_str(text)).into_owned();
+        let message = Message {
+            exchange: unescape(read.raw.exchange),
+            routing_key: unescape(read.raw.routing_key),
+            properties: unescape(read.raw.properties),
+            properties_object: read.raw.properties_object.map(Cow::into_owned),
+            body,
+        };
+        let Parsed { id, delivery, uninterpreted, .. } = read;
+        Ok(Record { id, place, delivery, uninterpreted, message })
+    }
+}
+
+/// Every field is always written, so that the schema does not depend on which rows a tool samples.
+#[derive(Serialize)]
+struct Written<'a> {
+    id: RecordId,
+    source: &'static str,
+    environment: &'a str,
+    vhost: &'a str,
+    dlq: &'a str,
+    archived_at: String,
+    #[serde(flatten)]
+    view: View<'a>,
+    size: u64,
+    uninterpreted: bool,
+    delivery: &'a Delivery,
+    raw: Raw<'a, Escaped<'a>>,
+    body: Option<&'a str>,
+    body_base64: Option<String>,
+    body_object: Option<&'a Blob>,
+}
+
+#[derive(Deserialize)]
+struct Parsed<'a> {
+    id: RecordId,
+    #[serde(borrow)]
+    environment: Cow<'a, str>,
+    #[serde(borrow)]
+    vhost: Cow<'a, str>,
+    #[serde(borrow)]
+    dlq: Cow<'a, str>,
+    uninterpreted: bool,
+    delivery: Delivery,
+    raw: Raw<'a, &'a str>,
+    body: Option<String>,
+    body_base64: Option<&'a str>,
+    body_object: Option<Blob>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Raw<'a, Bytes> {
+    exchange: Bytes,
+    routing_key: Bytes,
+    properties: Bytes,
+    properties_object: Option<Cow<'a, Blob>>,
+}
+
+/// Bytes as percent-encoded text. Unlike base64 it repeats the strings of the readable view, which
+/// then cost next to nothing after compression.
+struct Escaped<'a>(&'a [u8]);
+
+impl Serialize for Escaped<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b'"').add(b'\\');
+        let mut text = String::with_capacity(self.0.len() * 3 / 2);
+        text.extend(percent_encode(self.0, ESCAPED));
+        serializer.serialize_str(&text)
+    }
+}

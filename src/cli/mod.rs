@@ -1,0 +1,79 @@
+//! The command line: a file for each subcommand, and the one place that maps results to exit codes.
+
+mod logging;
+mod run;
+mod search;
+mod show;
+mod terminal;
+mod verify;
+
+use std::ffi::OsString;
+use std::io;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::config::{Config, ConfigError};
+
+/// The last-resort sink for RabbitMQ dead letters.
+#[derive(Parser)]
+#[command(name = "dlq-sink", version, after_help = EXIT_CODES, max_term_width = 100)]
+struct Cli {
+    /// The configuration file
+    #[arg(long, short, global = true, value_name = "FILE", default_value = "dlq-sink.toml")]
+    config: PathBuf,
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXIT_CODES: &str = "Exit codes: 0 done; 1 no match, or a problem was found; \
+                          2 wrong usage, failure or an incomplete result; 78 bad configuration.";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Drain the dead-letter queues into the archive
+    Run(run::Arguments),
+    /// List archived messages
+    Search(search::Arguments),
+    /// Show one archived message
+    Show(show::Arguments),
+    /// Read the archive back and check every checksum
+    Verify,
+}
+
+/// How a command ended when it did not fail outright.
+#[derive(Clone, Copy, PartialEq)]
+enum Outcome {
+    Done = 0,
+    /// Nothing matched, or the command found the problem that it looks for.
+    Negative = 1,
+    Incomplete = 2,
+}
+
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    let cli = Cli::parse_from(arguments);
+    logging::keep_payloads_out_of_panics();
+    match execute(cli) {
+        Ok(outcome) => ExitCode::from(outcome as u8),
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            terminal::complain(format!("{error:#}"));
+            ExitCode::from(if error.is::<ConfigError>() { 78 } else { 2 })
+        }
+    }
+}
+
+fn execute(cli: Cli) -> anyhow::Result<Outcome> {
+    let config = Config::load(&cli.config)?;
+    match cli.command {
+        Command::Run(arguments) => run::execute(&config, &arguments),
+        Command::Search(arguments) => search::execute(&config, &arguments),
+        Command::Show(arguments) => show::execute(&config, &arguments),
+        Command::Verify => verify::execute(&config),
+    }
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}

@@ -1,0 +1,69 @@
+//! A number of bytes that threads borrow from and wait for.
+
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+#[derive(Default)]
+pub struct Budget {
+    state: Mutex<State>,
+    freed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    used: u64,
+    waiting: usize,
+}
+
+/// Gives its bytes back when dropped.
+pub struct Permit {
+    budget: Arc<Budget>,
+    bytes: u64,
+}
+
+impl State {
+    /// What is larger than the limit is let in alone, or it would wait for ever.
+    fn admits(&self, bytes: u64, limit: u64) -> bool {
+        self.used == 0 || self.used.saturating_add(bytes) <= limit
+    }
+}
+
+impl Budget {
+    pub fn admits(&self, bytes: u64, limit: u64) -> bool {
+        self.lock().admits(bytes, limit)
+    }
+
+    pub fn acquire(self: &Arc<Self>, bytes: u64, limit: u64, patience: Duration) -> Option<Permit> {
+        let mut state = self.lock();
+        if !state.admits(bytes, limit) {
+            state.waiting += 1;
+            let wait = self.freed.wait_timeout_while(state, patience, |s| !s.admits(bytes, limit));
+            state = wait.unwrap_or_else(PoisonError::into_inner).0;
+            state.waiting -= 1;
+        }
+        state.admits(bytes, limit).then(|| {
+            state.used += bytes;
+            Permit { budget: self.clone(), bytes }
+        })
+    }
+
+    /// Counts bytes that are there whether they fit or not.
+    pub fn charge(self: &Arc<Self>, bytes: u64) -> Permit {
+        self.lock().used += bytes;
+        Permit { budget: self.clone(), bytes }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        let mut state = self.budget.lock();
+        state.used -= self.bytes;
+        if state.waiting > 0 {
+            self.budget.freed.notify_all();
+        }
+    }
+}

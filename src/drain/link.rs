@@ -1,0 +1,216 @@
+//! The thread that keeps one connection up and reads it. Nothing here waits for the store.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::{Arc, PoisonError, RwLock};
+use std::time::{Duration, Instant};
+
+use super::Input;
+use super::intake::{Inlet, Intake, MEMORY_BYTES, Sizes};
+use super::parcel::Taken;
+use super::workers::Shared;
+use crate::amqp::frame::Frame;
+use crate::amqp::method::{Deliver, Incoming};
+use crate::amqp::{Connector, Error, Receiver, Sender};
+use crate::archive::id::random_name;
+use crate::archive::keys::QueuePath;
+use crate::backoff::backoff;
+
+const RECONNECT: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(5)];
+/// A connection that lasted this long was a success, and the backoff starts afresh.
+const STABLE_AFTER: Duration = Duration::from_secs(1);
+/// Small messages are left to gather for a moment: a wake-up for each costs more than packing it.
+const GATHER: Duration = Duration::from_millis(2);
+const GATHER_BYTES: u64 = 64 << 10;
+const MAX_UNSENT_BYTES: u64 = 256 << 10;
+
+pub type LinkId = usize;
+/// The queue on each channel, from channel 1 on.
+pub type Channels = Arc<RwLock<Vec<QueuePath>>>;
+
+pub enum News {
+    Up {
+        sender: Sender,
+        address: String,
+        version: String,
+        frame_max: u32,
+        channel_max: u16,
+    },
+    /// `arriving_on`: the channel whose message was cut off.
+    Down {
+        address: String,
+        error: Error,
+        failures: u32,
+        arriving_on: Option<u16>,
+    },
+    Traffic(Vec<(u16, Traffic)>),
+}
+
+pub enum Traffic {
+    Method(Incoming),
+    Arriving,
+    Message(Sizes, Box<Taken>),
+    Shed { tag: u64, sizes: Sizes, error: io::Error },
+}
+
+pub struct Link {
+    pub id: LinkId,
+    pub vhost: String,
+    pub connector: Connector,
+    pub channels: Channels,
+    pub shared: Arc<Shared>,
+}
+
+struct Channel {
+    inlet: Inlet,
+    announced: Option<Deliver>,
+    intake: Option<Intake>,
+}
+
+struct Reader<'a> {
+    link: &'a Link,
+    receiver: Receiver,
+    channels: HashMap<u16, Channel>,
+    unsent: Vec<(u16, Traffic)>,
+    unsent_bytes: u64,
+}
+
+impl Link {
+    /// Ends when the driver is gone or is stopping.
+    pub fn run(self) {
+        let (mut failures, mut rng) = (0, fastrand::Rng::new());
+        for node in 0.. {
+            let address = self.connector.address(node);
+            let (error, arriving_on) = match self.connector.connect(node, &self.vhost) {
+                Err(error) => (error, None),
+                Ok(connection) => {
+                    let since = Instant::now();
+                    self.tell(News::Up {
+                        sender: connection.sender,
+                        address: address.clone(),
+                        version: connection.broker_version,
+                        frame_max: connection.frame_max,
+                        channel_max: connection.channel_max,
+                    });
+                    let end = Reader::new(&self, connection.receiver).read_to_end();
+                    if since.elapsed() >= STABLE_AFTER {
+                        failures = 0;
+                    }
+                    end
+                }
+            };
+            failures += 1;
+            if !self.tell(News::Down { address, error, failures, arriving_on }) {
+                return;
+            }
+            // Every node gets a try before the wait grows.
+            let rounds = failures.div_ceil(self.connector.config.urls.len() as u32);
+            std::thread::sleep(backoff(RECONNECT[0], RECONNECT[1], rounds, &mut rng));
+            if self.shared.is_stopping() {
+                return;
+            }
+        }
+    }
+
+    fn tell(&self, news: News) -> bool {
+        self.shared.inputs.send(Input::Link(self.id, news)).is_ok()
+    }
+}
+
+impl<'a> Reader<'a> {
+    fn new(link: &'a Link, receiver: Receiver) -> Self {
+        Reader { link, receiver, channels: HashMap::new(), unsent: Vec::new(), unsent_bytes: 0 }
+    }
+
+    fn read_to_end(mut self) -> (Error, Option<u16>) {
+        let error = loop {
+            if let Err(error) = self.read_frame() {
+                break error;
+            }
+            let drained = self.receiver.get_ref().buffer().is_empty();
+            let trickle = (1..GATHER_BYTES).contains(&self.unsent_bytes);
+            if drained || self.unsent_bytes >= MAX_UNSENT_BYTES {
+                self.send();
+            }
+            if drained && trickle {
+                std::thread::sleep(GATHER);
+            }
+        };
+        self.send();
+        let busy = |channel: &Channel| channel.announced.is_some() || channel.intake.is_some();
+        (error, self.channels.iter().find(|(_, channel)| busy(channel)).map(|(&number, _)| number))
+    }
+
+    fn send(&mut self) {
+        if !self.unsent.is_empty() {
+            self.unsent_bytes = 0;
+            self.link.tell(News::Traffic(std::mem::take(&mut self.unsent)));
+        }
+    }
+
+    fn read_frame(&mut self) -> Result<(), Error> {
+        const OUT_OF_TURN: Error = Error::Protocol("the broker sent content out of turn");
+        let shared = &*self.link.shared;
+        let (number, frame) = self.receiver.next_frame()?;
+        let channel = match frame {
+            Frame::Heartbeat => return Ok(()),
+            Frame::Method(method) => return self.read_method(number, method),
+            Frame::Header { body_size, properties_size } => {
+                let sizes = Sizes { properties: properties_size, body: body_size };
+                if sizes.is_large() {
+                    self.unsent.push((number, Traffic::Arriving));
+                }
+                // Waiting for room would never end while we sit on the messages that take it up.
+                if sizes.is_large() || !shared.memory.admits(sizes.in_memory(), MEMORY_BYTES) {
+                    self.send();
+                }
+                let channel = self.channels.get_mut(&number).ok_or(OUT_OF_TURN)?;
+                let deliver = channel.announced.take().ok_or(OUT_OF_TURN)?;
+                let intake =
+                    Intake::begin(deliver, sizes, &mut self.receiver, &channel.inlet, shared)?;
+                channel.intake = Some(intake);
+                channel
+            }
+            Frame::Body { size } => {
+                let channel = self.channels.get_mut(&number).ok_or(OUT_OF_TURN)?;
+                channel.intake.as_mut().ok_or(OUT_OF_TURN)?.add_body(size, &mut self.receiver)?;
+                channel
+            }
+        };
+        self.receiver.finish_frame()?;
+        if let Some(intake) = channel.intake.take_if(|intake| intake.is_complete()) {
+            let (tag, sizes) = (intake.tag, intake.sizes);
+            let traffic = match intake.finish(&channel.inlet, shared) {
+                Ok(taken) => Traffic::Message(sizes, Box::new(taken)),
+                Err(error) => {
+                    channel.inlet.shedding = true;
+                    Traffic::Shed { tag, sizes, error }
+                }
+            };
+            self.unsent.push((number, traffic));
+            self.unsent_bytes += sizes.weight();
+        }
+        Ok(())
+    }
+
+    fn read_method(&mut self, number: u16, method: Incoming) -> Result<(), Error> {
+        const UNOPENED: Error = Error::Protocol("the broker used a channel that is not open");
+        match method {
+            Incoming::Deliver(deliver) => {
+                self.channels.get_mut(&number).ok_or(UNOPENED)?.announced = Some(deliver);
+                return Ok(());
+            }
+            Incoming::ConnectionClose(closing) => return Err(Error::ConnectionClosed(closing)),
+            Incoming::ChannelOpenOk => {
+                let queues = self.link.channels.read().unwrap_or_else(PoisonError::into_inner);
+                let queue =
+                    queues.get(usize::from(number).wrapping_sub(1)).ok_or(UNOPENED)?.clone();
+                let inlet = Inlet { queue, session: random_name().into(), shedding: false };
+                self.channels.insert(number, Channel { inlet, announced: None, intake: None });
+            }
+            _ => {}
+        }
+        self.unsent.push((number, Traffic::Method(method)));
+        Ok(())
+    }
+}

@@ -1,0 +1,217 @@
+//! Decides what to pack, upload, acknowledge, pause and isolate.
+//!
+//! It does no I/O and has no clock: events and the time go in, and actions come out. That lets
+//! seeded simulations run it through thousands of faults.
+
+mod batch;
+mod health;
+mod ledger;
+mod parcels;
+mod protocol;
+mod queue;
+mod session;
+#[cfg(test)]
+mod simulation;
+mod tags;
+mod window;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use health::Health;
+pub use ledger::Ledger;
+pub use protocol::{Action, Contents, Event, ParcelId, QueueId, Refusal, Status, Time};
+use queue::Queue;
+
+const BUSY_TICK: Duration = Duration::from_millis(20);
+const RESTING_TICK: Duration = Duration::from_millis(200);
+/// Enough to keep a store with a long round trip busy.
+const MAX_FLIGHT_BYTES: u64 = 256 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub max_batch_bytes: u64,
+    pub max_batch_age: Duration,
+    /// Across all queues' open batches.
+    pub max_open_bytes: u64,
+    pub max_spool_bytes: u64,
+    pub delivery_limit: u32,
+    /// Longer than the broker takes to notice a dead connection and put its messages back.
+    pub forget_after: Duration,
+    pub until_empty: bool,
+}
+
+pub struct Machine<M> {
+    settings: Settings,
+    queues: BTreeMap<QueueId, Queue<M>>,
+    next_queue: QueueId,
+    stirred: BTreeSet<QueueId>,
+    store: Health,
+    rng: fastrand::Rng,
+    flight_bytes: u64,
+    next_tick: Time,
+    stop_by: Option<Time>,
+    actions: Vec<(QueueId, Action<M>)>,
+}
+
+/// What to do next, in order.
+pub struct Plan<M> {
+    pub actions: Vec<(QueueId, Action<M>)>,
+    pub probe: bool,
+}
+
+/// What the parts of one queue's machine share while they decide.
+pub struct Context<'a, M> {
+    now: Time,
+    settings: &'a Settings,
+    store: &'a mut Health,
+    rng: &'a mut fastrand::Rng,
+    /// This queue's share of the spool.
+    flight_bytes: u64,
+    stop_by: Option<Time>,
+    queue: QueueId,
+    actions: &'a mut Vec<(QueueId, Action<M>)>,
+}
+
+impl<M> Context<'_, M> {
+    fn act(&mut self, action: Action<M>) {
+        self.actions.push((self.queue, action));
+    }
+
+    fn stopping(&self) -> bool {
+        self.stop_by.is_some()
+    }
+
+    fn out_of_time(&self) -> bool {
+        self.stop_by.is_some_and(|deadline| self.now >= deadline)
+    }
+}
+
+impl<M> Machine<M> {
+    pub fn new(settings: Settings, seed: u64) -> Self {
+        Machine {
+            flight_bytes: flight_bytes(&settings, 1),
+            settings,
+            queues: BTreeMap::new(),
+            next_queue: 0,
+            stirred: BTreeSet::new(),
+            store: Health::default(),
+            rng: fastrand::Rng::with_seed(seed),
+            next_tick: Time::ZERO,
+            stop_by: None,
+            actions: Vec::new(),
+        }
+    }
+
+    /// `ledger` is the one last saved for this queue.
+    pub fn add_queue(&mut self, ledger: Ledger, now: Time) -> QueueId {
+        let id = self.next_queue;
+        self.next_queue += 1;
+        let (queues, mut cx) = self.split(id, now);
+        queues.insert(id, Queue::new(ledger, &mut cx));
+        self.stirred.insert(id);
+        id
+    }
+
+    /// The queue finishes what it has, and reports [`Status::Finished`].
+    pub fn retire_queue(&mut self, id: QueueId) {
+        self.queues.get_mut(&id).into_iter().for_each(|queue| queue.retiring = true);
+        self.stirred.insert(id);
+    }
+
+    /// Takes on a parcel that an earlier run left in the spool.
+    pub fn adopt(&mut self, id: QueueId, contents: Contents, now: Time) -> Option<ParcelId> {
+        self.stirred.insert(id);
+        Some(self.queues.get_mut(&id)?.adopt(contents, now))
+    }
+
+    pub fn handle(&mut self, id: QueueId, event: Event<M>, now: Time) {
+        let (queues, mut cx) = self.split(id, now);
+        if let Some(queue) = queues.get_mut(&id) {
+            queue.handle(event, &mut cx);
+            self.stirred.insert(id);
+        }
+    }
+
+    pub fn probed(&mut self, ok: bool, now: Time) {
+        self.store.probed(ok, now, &mut self.rng);
+        self.next_tick = now;
+    }
+
+    /// Gives each paused queue one more try.
+    pub fn resume(&mut self) {
+        self.queues.values_mut().for_each(|queue| queue.ledger.resume());
+        self.next_tick = Time::ZERO;
+    }
+
+    /// What is not stored by `deadline` stays in the spool.
+    pub fn stop(&mut self, deadline: Time) {
+        self.stop_by = Some(deadline);
+        self.next_tick = Time::ZERO;
+    }
+
+    pub fn advance(&mut self, now: Time) -> Plan<M> {
+        let ticking = now >= self.next_tick;
+        if ticking {
+            self.stirred.extend(self.queues.keys());
+            let busy = self.queues.values().filter(|queue| !queue.is_resting()).count();
+            self.flight_bytes = flight_bytes(&self.settings, busy);
+            self.next_tick = now + RESTING_TICK;
+        }
+        self.limit_open_batches(now);
+        for id in std::mem::take(&mut self.stirred) {
+            let (queues, mut cx) = self.split(id, now);
+            let Some(queue) = queues.get_mut(&id) else { continue };
+            queue.advance(&mut cx);
+            if !queue.is_resting() || cx.settings.until_empty || cx.stopping() {
+                self.next_tick = self.next_tick.min(now + BUSY_TICK);
+            }
+        }
+        let mut actions = std::mem::take(&mut self.actions);
+        // The ledger is on disk before the risk that it records is taken.
+        actions.sort_by_key(|(_, action)| !matches!(action, Action::SaveLedger(_)));
+        Plan { actions, probe: self.store.advance(now) }
+    }
+
+    /// When `advance` wants to be called even if nothing happens.
+    pub fn next_tick(&self) -> Time {
+        self.next_tick
+    }
+
+    pub fn is_finished(&self) -> bool {
+        (self.stop_by.is_some() || self.settings.until_empty)
+            && self.queues.values().all(Queue::is_finished)
+    }
+
+    pub fn store_is_down(&self) -> bool {
+        self.store.is_down()
+    }
+
+    /// Open batches hold memory, which only packing gives back.
+    fn limit_open_batches(&mut self, now: Time) {
+        let mut open_bytes: u64 = self.queues.values().map(|queue| queue.batch.bytes).sum();
+        while open_bytes > self.settings.max_open_bytes {
+            let largest = self.queues.iter().max_by_key(|(_, queue)| queue.batch.bytes);
+            let Some((&id, _)) = largest else { return };
+            let (queues, mut cx) = self.split(id, now);
+            let Some(queue) = queues.get_mut(&id) else { return };
+            open_bytes -= queue.batch.bytes;
+            queue.seal(true, &mut cx);
+            self.stirred.insert(id);
+        }
+    }
+
+    fn split(
+        &mut self,
+        queue: QueueId,
+        now: Time,
+    ) -> (&mut BTreeMap<QueueId, Queue<M>>, Context<'_, M>) {
+        let Machine { settings, queues, store, rng, actions, flight_bytes, stop_by, .. } = self;
+        let (flight_bytes, stop_by) = (*flight_bytes, *stop_by);
+        (queues, Context { now, settings, store, rng, flight_bytes, stop_by, queue, actions })
+    }
+}
+
+fn flight_bytes(settings: &Settings, busy_queues: usize) -> u64 {
+    (settings.max_spool_bytes / 2 / busy_queues.max(1) as u64).min(MAX_FLIGHT_BYTES)
+}

@@ -1,0 +1,216 @@
+//! One life of one channel: its consumer, its acknowledgements, and what polling has shown.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::Context;
+use super::protocol::{Action, ParcelId, Time};
+use super::tags::Tags;
+
+/// The broker writes acknowledgements to disk lazily. One that it has had for this long counts as
+/// taken even if the broker then crashes.
+const ACK_SETTLES_AFTER: Duration = Duration::from_secs(5);
+const BUSY_POLL: Duration = Duration::from_secs(1);
+const IDLE_POLL: Duration = Duration::from_secs(15);
+const EAGER_POLL: Duration = Duration::from_millis(20);
+/// A poll can overtake a delivery that the broker is still reading from disk.
+const IDLE_AFTER: Duration = Duration::from_secs(1);
+const IDLE_AFTER_FULL_QUEUE: Duration = Duration::from_secs(10);
+
+#[derive(Debug)]
+pub struct Session {
+    pub consumer: Consumer,
+    pub tags: Tags,
+    /// The prefetch of the latest consumer.
+    pub window: u32,
+    pub last_tag: u64,
+    pub received_whole: bool,
+    pub arriving: bool,
+    /// A message was dropped, and only closing the channel brings it back.
+    pub shed: bool,
+    /// The broker cancelled the consumer; the queue may be another one by now.
+    pub spent: bool,
+    pub closing: bool,
+    /// The broker is known to have nothing on its way to us.
+    pub idle: bool,
+    pub last_activity: Time,
+    /// The latest poll that was answered with nothing happening in between.
+    pub calm: Option<Calm>,
+    /// The first poll has been answered.
+    pub ready: bool,
+    pub acked: u64,
+    /// Acknowledgements that an answered poll followed.
+    pub heard: u64,
+    unsettled: VecDeque<(Time, ParcelId)>,
+    poll: Option<Poll>,
+    last_poll: Option<Time>,
+    activity: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Calm {
+    pub depth: Option<u32>,
+    pub quiet_for: Duration,
+}
+
+#[derive(Debug)]
+struct Poll {
+    sent_at: Time,
+    acked: u64,
+    activity: u64,
+}
+
+#[derive(Debug)]
+pub enum Consumer {
+    None,
+    Active(Credit),
+    Cancelling,
+}
+
+/// Prefetch is fixed for a consumer's life, so another window takes another consumer.
+#[derive(Debug)]
+pub struct Credit {
+    pub first_tag: u64,
+    pub left: u32,
+    pub heard_at_start: u64,
+    /// Acknowledgements wait from then on, so that the flow of deliveries dries up.
+    pub leaving_since: Option<Time>,
+}
+
+impl Session {
+    pub fn new(now: Time) -> Self {
+        Session {
+            consumer: Consumer::None,
+            tags: Tags::default(),
+            window: 0,
+            last_tag: 0,
+            received_whole: false,
+            arriving: false,
+            shed: false,
+            spent: false,
+            closing: false,
+            idle: false,
+            last_activity: now,
+            calm: None,
+            ready: false,
+            acked: 0,
+            heard: 0,
+            unsettled: VecDeque::new(),
+            poll: None,
+            last_poll: None,
+            activity: 0,
+        }
+    }
+
+    /// Makes whatever polls have shown so far out of date.
+    pub fn stir(&mut self, now: Time) {
+        (self.last_activity, self.calm) = (now, None);
+        self.activity += 1;
+    }
+
+    pub fn begin_message(&mut self, now: Time) {
+        (self.arriving, self.idle) = (true, false);
+        self.stir(now);
+    }
+
+    pub fn end_message(&mut self, tag: u64, now: Time) {
+        (self.arriving, self.idle, self.last_tag) = (false, false, tag);
+        self.stir(now);
+        if let Consumer::Active(credit) = &mut self.consumer {
+            credit.left = credit.left.saturating_sub(1);
+        }
+    }
+
+    pub fn subscribe<M>(&mut self, window: u32, cx: &mut Context<M>) {
+        self.window = window;
+        self.consumer = Consumer::Active(Credit {
+            first_tag: self.last_tag + 1,
+            left: window,
+            heard_at_start: self.heard,
+            leaving_since: None,
+        });
+        self.stir(cx.now);
+        cx.act(Action::Subscribe { prefetch: window as u16 });
+    }
+
+    pub fn credit(&self) -> Option<&Credit> {
+        match &self.consumer {
+            Consumer::Active(credit) => Some(credit),
+            _ => None,
+        }
+    }
+
+    /// How many messages the end of this session would return, at most.
+    pub fn outstanding(&self) -> u32 {
+        let unseen = match &self.consumer {
+            Consumer::None => 0,
+            Consumer::Active(credit) => credit.left,
+            Consumer::Cancelling => self.window,
+        };
+        u32::try_from(self.last_tag - self.acked).unwrap_or(u32::MAX).saturating_add(unseen)
+    }
+
+    /// Returns how many messages it acknowledged.
+    pub fn acknowledge<M>(&mut self, hurry: bool, cx: &mut Context<M>) -> u64 {
+        if self.credit().is_some_and(|credit| credit.leaving_since.is_some()) {
+            return 0;
+        }
+        let before = self.acked;
+        for (parcel, tags) in self.tags.acknowledge(hurry, cx) {
+            self.acked += tags.end - tags.start;
+            self.unsettled.push_back((cx.now, parcel));
+            if let Consumer::Active(credit) = &mut self.consumer {
+                credit.left += tags.end.saturating_sub(tags.start.max(credit.first_tag)) as u32;
+            }
+            self.stir(cx.now);
+        }
+        self.acked - before
+    }
+
+    /// `count_acks`: the ledger is waiting to learn what the broker has heard.
+    pub fn poll_if_due<M>(&mut self, inspect: bool, count_acks: bool, cx: &mut Context<M>) {
+        let interval = if count_acks && self.acked > self.heard {
+            Duration::ZERO
+        } else if cx.settings.until_empty && cx.now >= self.last_activity + EAGER_POLL {
+            EAGER_POLL * if self.calm.is_some() { 10 } else { 1 }
+        } else if self.idle && self.unsettled.is_empty() {
+            IDLE_POLL
+        } else {
+            BUSY_POLL
+        };
+        if self.poll.is_none() && self.last_poll.is_none_or(|last| cx.now >= last + interval) {
+            self.poll = Some(Poll { sent_at: cx.now, acked: self.acked, activity: self.activity });
+            self.last_poll = Some(cx.now);
+            cx.act(Action::Poll { inspect });
+        }
+    }
+
+    pub fn polled<M>(&mut self, depth: Option<u32>, cx: &mut Context<M>) {
+        let Some(poll) = self.poll.take() else { return };
+        self.heard = poll.acked;
+        let settled = |(acked_at, _): &mut (Time, _)| *acked_at + ACK_SETTLES_AFTER <= poll.sent_at;
+        while let Some((_, parcel)) = self.unsettled.pop_front_if(settled) {
+            cx.act(Action::Settle { parcel, acknowledged: true });
+        }
+        self.ready = true;
+        if matches!(self.consumer, Consumer::None) && !self.arriving {
+            self.idle = depth == Some(0);
+        }
+        if poll.activity == self.activity && !self.arriving {
+            let quiet_for = poll.sent_at.saturating_sub(self.last_activity);
+            self.calm = Some(Calm { depth, quiet_for });
+            let needed = if self.received_whole { IDLE_AFTER } else { IDLE_AFTER_FULL_QUEUE };
+            self.idle |= quiet_for >= needed && self.credit().is_some_and(|credit| credit.left > 0);
+        }
+    }
+
+    /// `clean`: the broker answered our close, so it has taken every acknowledgement before it.
+    pub fn end<M>(self, clean: bool, cx: &mut Context<M>) {
+        for (_, parcel) in self.unsettled {
+            cx.act(Action::Settle { parcel, acknowledged: clean });
+        }
+        for parcel in self.tags.awaiting_ack() {
+            cx.act(Action::Settle { parcel, acknowledged: false });
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! How many messages to ask for, and when to start and stop a consumer.
+//!
+//! Prefetch counts messages, while the spool counts bytes. So the window starts at one message and
+//! grows by the sizes seen.
+
+use std::time::Duration;
+
+use super::Context;
+use super::ledger::{Ledger, MAX_WINDOW};
+use super::parcels::Overview;
+use super::protocol::Action;
+use super::session::{Consumer, Session};
+
+const GROWTH: u32 = 16;
+const GROWTH_AFTER_RETURNS: u32 = 4;
+/// One message arrives while the other is uploaded.
+const MIN_WINDOW: u32 = 2;
+/// A quorum queue counts a return for deliveries that cross a cancel. So a consumer leaves when
+/// its credit is used up or the line has been quiet, and by force only when neither happens.
+const QUIET: Duration = Duration::from_millis(250);
+const FORCE_AFTER: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Default)]
+pub struct Window {
+    /// A moving average.
+    message_bytes: u64,
+    /// The consumer was cancelled to make way for a larger one.
+    growing: bool,
+}
+
+/// What the rest of the queue has to say about consuming.
+pub struct Conditions<'a> {
+    pub may_consume: bool,
+    /// A held message takes up the consumer's credit, and a new consumer starts without it.
+    pub clogged: bool,
+    pub parcels: Overview,
+    pub ledger: &'a mut Ledger,
+}
+
+impl Window {
+    pub fn observe(&mut self, bytes: u64) {
+        self.message_bytes = match self.message_bytes {
+            0 => bytes,
+            average => (average * 15 + bytes) / 16,
+        };
+    }
+
+    /// The window to grow towards.
+    pub fn target<M>(&self, ledger: &Ledger, cx: &Context<M>) -> u32 {
+        let by_bytes = cx.flight_bytes / self.message_bytes.max(1);
+        (by_bytes.clamp(MIN_WINDOW.into(), MAX_WINDOW.into()) as u32).min(ledger.max_window())
+    }
+
+    /// Returns whether more messages can be expected without an acknowledgement first.
+    pub fn advance<M>(
+        &mut self,
+        session: &mut Session,
+        now: Conditions,
+        cx: &mut Context<M>,
+    ) -> bool {
+        let target = self.target(now.ledger, cx);
+        let has_room = now.parcels.moving_bytes < cx.flight_bytes;
+        let credit = match &mut session.consumer {
+            Consumer::Active(credit) => credit,
+            Consumer::Cancelling => return self.growing,
+            Consumer::None if now.may_consume && has_room => {
+                let growth = match std::mem::take(&mut self.growing) {
+                    false => 1,
+                    true if now.ledger.is_clean() => GROWTH,
+                    true => GROWTH_AFTER_RETURNS,
+                };
+                session.subscribe((session.window * growth).clamp(1, target), cx);
+                return true;
+            }
+            Consumer::None => return false,
+        };
+
+        let proven = now.ledger.is_clean() || session.heard > credit.heard_at_start;
+        let used_up = credit.left == 0;
+        let grow = used_up && has_room && proven && target >= session.window * 2;
+        let shrink = !has_room && session.window > target * 4;
+        if now.may_consume && !(grow || shrink || now.clogged) {
+            credit.leaving_since = None;
+            return !used_up;
+        }
+
+        let since = *credit.leaving_since.get_or_insert(cx.now);
+        let quiet = !session.arriving && cx.now >= session.last_activity + QUIET;
+        let safe = used_up || quiet || session.idle || session.calm.is_some();
+        if !(safe || session.shed || cx.now >= since + FORCE_AFTER) {
+            return true;
+        }
+        if !safe && !session.shed {
+            now.ledger.note_return(cx.now, false, cx.settings.delivery_limit);
+        }
+        self.growing = grow && now.may_consume;
+        session.consumer = Consumer::Cancelling;
+        cx.act(Action::Cancel);
+        self.growing
+    }
+}

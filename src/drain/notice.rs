@@ -1,0 +1,97 @@
+//! What the daemon tells the log and whoever else is watching. None of it holds payload values.
+
+use std::time::Duration;
+
+use super::Status;
+use crate::amqp;
+use crate::amqp::method::Closing;
+use crate::archive::id::RecordId;
+use crate::archive::keys::BatchKey;
+use crate::archive::record::Place;
+use crate::message::signature::Signature;
+use crate::store::StoreError;
+
+pub enum Notice<'a> {
+    Connected {
+        vhost: &'a str,
+        address: &'a str,
+        version: &'a str,
+        frame_max: u32,
+    },
+    /// A connection ended or could not be made, for the `failures`th time in a row.
+    Disconnected {
+        vhost: &'a str,
+        address: &'a str,
+        error: &'a amqp::Error,
+        failures: u32,
+    },
+    ChannelClosed {
+        place: &'a Place,
+        closing: &'a Closing,
+    },
+    ConsumerCancelled {
+        place: &'a Place,
+    },
+    Status {
+        place: &'a Place,
+        status: Status,
+        before: Status,
+    },
+    /// Messages that wait in the queue, without those on their way to us.
+    Depth {
+        place: &'a Place,
+        messages: u32,
+    },
+    Archived {
+        place: &'a Place,
+        key: &'a BatchKey,
+        causes: &'a [Cause],
+        took: Duration,
+    },
+    /// A message was stored without its readable view, after too many failed attempts.
+    Isolated {
+        place: &'a Place,
+        id: RecordId,
+    },
+    /// The store refuses this message; it stays with the broker and in the spool.
+    Held {
+        place: &'a Place,
+        id: RecordId,
+        bytes: u64,
+        error: Option<&'a StoreError>,
+    },
+    WriteFailed {
+        place: &'a Place,
+        error: &'a StoreError,
+    },
+    Probed {
+        result: &'a Result<(), StoreError>,
+    },
+    SpoolFailed {
+        place: &'a Place,
+        error: &'a std::io::Error,
+    },
+}
+
+/// The messages of a batch that died in the same way.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Cause {
+    pub origin_queue: Option<String>,
+    pub reason: Option<String>,
+    pub exception_type: Option<String>,
+    pub signature: Option<Signature>,
+    pub messages: u64,
+    pub bytes: u64,
+}
+
+#[derive(Debug, Default)]
+pub struct Summary {
+    pub messages: u64,
+    /// Of bodies, before compression.
+    pub bytes: u64,
+    pub batches: u64,
+    /// Messages left in the spool, for the next start.
+    pub spooled: u64,
+    /// Queues that `--until-empty` did not see empty.
+    pub unfinished: Vec<String>,
+}

@@ -1,0 +1,73 @@
+//! The driver's side of one connection: its channels, and the frames that go out on them.
+
+use std::sync::PoisonError;
+use std::time::{Duration, Instant};
+
+use super::link::Channels;
+use super::machine::QueueId;
+use crate::amqp::Sender;
+use crate::amqp::method::Method;
+use crate::archive::keys::QueuePath;
+
+/// The driver must not wait long for one connection; a broker that reads nothing has failed.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Outlet {
+    pub vhost: String,
+    /// The queue on each channel, from channel 1 on.
+    pub queues: Vec<QueueId>,
+    pub channel_max: u16,
+    channels: Channels,
+    sender: Option<Sender>,
+    heartbeat: Duration,
+    last_heartbeat: Instant,
+}
+
+impl Outlet {
+    pub fn new(vhost: &str, channels: Channels, heartbeat: Duration) -> Self {
+        let (vhost, queues, last_heartbeat) = (vhost.to_owned(), Vec::new(), Instant::now());
+        Outlet { vhost, queues, channel_max: 0, channels, sender: None, heartbeat, last_heartbeat }
+    }
+
+    /// Returns the queue's channel.
+    pub fn add(&mut self, id: QueueId, path: QueuePath) -> u16 {
+        self.channels.write().unwrap_or_else(PoisonError::into_inner).push(path);
+        self.queues.push(id);
+        u16::try_from(self.queues.len()).unwrap_or(u16::MAX)
+    }
+
+    pub fn queue_on(&self, channel: u16) -> Option<QueueId> {
+        self.queues.get(usize::from(channel).checked_sub(1)?).copied()
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.sender.is_some()
+    }
+
+    pub fn plug(&mut self, sender: Sender, channel_max: u16) {
+        let _ = sender.set_timeout(Some(WRITE_TIMEOUT));
+        (self.sender, self.channel_max) = (Some(sender), channel_max);
+    }
+
+    /// The link's thread then fails to read, and reports the end of the connection.
+    pub fn hang_up(&mut self) {
+        self.sender.take().inspect(Sender::hang_up);
+    }
+
+    pub fn send(&mut self, channel: u16, method: &Method) {
+        if let Some(sender) = &mut self.sender {
+            sender.method(channel, method);
+        }
+    }
+
+    pub fn flush(&mut self) {
+        let Some(sender) = &mut self.sender else { return };
+        if self.last_heartbeat.elapsed() >= self.heartbeat / 2 {
+            self.last_heartbeat = Instant::now();
+            sender.heartbeat();
+        }
+        if sender.flush().is_err() {
+            self.hang_up();
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Finds the parcels that an earlier run left in the spool. The broker may have dropped their
+//! messages since, so only what never was whole is deleted.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::parcel::{Labeller, Parcel};
+use super::spool::{PARTIAL_SUFFIX, Spool};
+use crate::archive::batch;
+use crate::archive::blob::BlobReader;
+use crate::archive::keys::{self, BatchKey, QueuePath};
+
+/// Oldest first.
+pub fn recover(spool: &Spool) -> io::Result<Vec<Parcel>> {
+    let paths = fs::read_dir(spool.objects())?.map(|entry| Ok(entry?.path()));
+    let mut unclaimed: BTreeSet<PathBuf> = paths.collect::<io::Result<_>>()?;
+    let batches: Vec<_> = unclaimed.extract_if(.., |path| ends_with(path, ".jsonl.gz")).collect();
+
+    let (mut parcels, mut damage) = (Vec::new(), false);
+    for path in batches {
+        match read_parcel(spool, &path, &mut unclaimed) {
+            Ok(parcel) => parcels.push(parcel),
+            Err(error) => {
+                damage = true;
+                let kept = set_aside(spool, &path)?;
+                tracing::error!(
+                    file = ?kept,
+                    error = error.to_string(),
+                    "a spool file is damaged, as after a power cut, and is set aside; \
+                     its messages were never acknowledged"
+                );
+            }
+        }
+    }
+    // A blob with no record is half a message, unless its record is among the damaged files.
+    for path in unclaimed {
+        if damage && !ends_with(&path, PARTIAL_SUFFIX) {
+            set_aside(spool, &path)?;
+        } else {
+            fs::remove_file(path)?;
+        }
+    }
+    Ok(parcels)
+}
+
+fn read_parcel(
+    spool: &Spool,
+    path: &Path,
+    unclaimed: &mut BTreeSet<PathBuf>,
+) -> io::Result<Parcel> {
+    let bytes = fs::read(path)?;
+    let records = batch::parse(&bytes).map_err(io::Error::other)?;
+    let place = &records.first().ok_or(io::ErrorKind::UnexpectedEof)?.place;
+    let file_name = path.file_name().unwrap_or_default().to_string_lossy();
+    let key = BatchKey::from_file_name(QueuePath::new(&place.vhost, &place.dlq), &file_name)
+        .ok_or(io::ErrorKind::InvalidFilename)?;
+    batch::check(&key, &bytes).map_err(io::Error::other)?;
+
+    let (mut labeller, mut blob_paths) = (Labeller::default(), Vec::new());
+    for record in &records {
+        labeller.add(record);
+        for blob in record.message.blobs() {
+            let path = spool.objects().join(keys::file_name(&blob.key));
+            let mut reader = BlobReader::new(File::open(&path)?, blob, path.display().to_string());
+            io::copy(&mut reader, &mut io::sink())?;
+            blob_paths.push(path);
+        }
+    }
+    let track = |path: PathBuf| spool.track(path).inspect(|file| file.keep());
+    let blobs = blob_paths.iter().cloned().map(track).collect::<io::Result<_>>()?;
+    let parcel = Parcel::new(labeller.finish(key)?, track(path.to_owned())?, blobs);
+    unclaimed.retain(|path| !blob_paths.contains(path));
+    Ok(parcel)
+}
+
+fn set_aside(spool: &Spool, path: &Path) -> io::Result<PathBuf> {
+    fs::create_dir_all(spool.damaged())?;
+    let kept = spool.damaged().join(path.file_name().unwrap_or_default());
+    fs::rename(path, &kept)?;
+    Ok(kept)
+}
+
+fn ends_with(path: &Path, suffix: &str) -> bool {
+    path.as_os_str().as_encoded_bytes().ends_with(suffix.as_bytes())
+}

@@ -1,0 +1,164 @@
+//! The threads that do what takes time: packing, the disk and the store.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::Sender;
+use jiff::Timestamp;
+
+use super::budget::Budget;
+use super::machine::{ParcelId, QueueId};
+use super::parcel::{Label, Packed, Parcel, Taken};
+use super::spool::Spool;
+use super::{Input, spawn};
+use crate::archive::Archive;
+use crate::archive::receipt::Settled;
+use crate::archive::record::Place;
+use crate::store::StoreError;
+
+const MAX_PACKERS: usize = 4;
+const UPLOADERS: usize = 24;
+
+pub struct Shared {
+    pub archive: Archive,
+    pub spool: Spool,
+    pub memory: Arc<Budget>,
+    pub inputs: Sender<Input>,
+    pub store_down: AtomicBool,
+    pub stopping: AtomicBool,
+}
+
+pub enum Done {
+    Parcel(QueueId, ParcelId, Outcome),
+    SpoolChecked(QueueId, bool),
+    Probed(Result<(), StoreError>),
+    /// Holds the batches of a receipt that could not be written.
+    Receipt(Vec<Settled>),
+}
+
+pub enum Outcome {
+    Packed(Parcel),
+    /// The spool failed. The label is there if the store took the batch straight from memory.
+    Unspooled(io::Error, Option<(Label, Duration)>),
+    Synced(io::Result<()>),
+    Uploaded(Result<Duration, StoreError>),
+    Repacked(io::Result<Vec<Parcel>>, [ParcelId; 2]),
+}
+
+type Job = Box<dyn FnOnce(&Shared) -> Done + Send>;
+
+/// Separate pools, so that a hanging store holds up neither packing nor syncing nor the probe.
+pub struct Workers {
+    packers: Sender<Job>,
+    disk: Sender<Job>,
+    uploaders: Sender<Job>,
+    prober: Sender<Job>,
+}
+
+impl Shared {
+    pub fn is_stopping(&self) -> bool {
+        self.stopping.load(Ordering::Relaxed)
+    }
+}
+
+impl Workers {
+    pub fn start(shared: &Arc<Shared>) -> io::Result<Self> {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Ok(Workers {
+            packers: pool("pack", cores.min(MAX_PACKERS), shared)?,
+            disk: pool("disk", 2, shared)?,
+            uploaders: pool("upload", UPLOADERS, shared)?,
+            prober: pool("probe", 1, shared)?,
+        })
+    }
+
+    pub fn pack(
+        &self,
+        (queue, id): (QueueId, ParcelId),
+        place: Arc<Place>,
+        archived_at: Timestamp,
+        messages: Vec<Taken>,
+        interpret: bool,
+    ) {
+        submit(&self.packers, move |shared| {
+            let outcome = match Packed::new(&place, archived_at, messages, interpret) {
+                Ok(packed) => spool(packed, shared),
+                Err(error) => Outcome::Unspooled(error, None),
+            };
+            Done::Parcel(queue, id, outcome)
+        });
+    }
+
+    pub fn sync(&self, (queue, id): (QueueId, ParcelId), parcel: Arc<Parcel>) {
+        submit(&self.disk, move |_| Done::Parcel(queue, id, Outcome::Synced(parcel.sync())));
+    }
+
+    pub fn repack(
+        &self,
+        (queue, id): (QueueId, ParcelId),
+        parcel: Arc<Parcel>,
+        into: [ParcelId; 2],
+    ) {
+        submit(&self.disk, move |shared| {
+            Done::Parcel(queue, id, Outcome::Repacked(parcel.repack(&shared.spool), into))
+        });
+    }
+
+    pub fn upload(&self, (queue, id): (QueueId, ParcelId), parcel: Arc<Parcel>) {
+        submit(&self.uploaders, move |shared| {
+            let took = timed(|| parcel.upload(&shared.archive.store)).inspect(|_| parcel.remove());
+            Done::Parcel(queue, id, Outcome::Uploaded(took))
+        });
+    }
+
+    pub fn check_spool(&self, queue: QueueId, bytes: u64) {
+        submit(&self.disk, move |shared| Done::SpoolChecked(queue, shared.spool.has_room(bytes)));
+    }
+
+    pub fn probe(&self) {
+        submit(&self.prober, |shared| Done::Probed(shared.archive.probe()));
+    }
+
+    pub fn write_receipt(&self, batches: Vec<Settled>) {
+        submit(&self.uploaders, |shared| match shared.archive.write_receipt(&batches) {
+            Ok(()) => Done::Receipt(Vec::new()),
+            Err(_) => Done::Receipt(batches),
+        });
+    }
+}
+
+fn spool(packed: Packed, shared: &Shared) -> Outcome {
+    match packed.write_to(&shared.spool) {
+        Ok(file) => Outcome::Packed(packed.into_parcel(file)),
+        Err(error) if shared.store_down.load(Ordering::Relaxed) => Outcome::Unspooled(error, None),
+        // Dropping the messages would cost each a return, so the store gets one try first.
+        Err(error) => {
+            let took = timed(|| packed.upload(&shared.archive.store)).ok();
+            Outcome::Unspooled(error, took.map(|took| (packed.label, took)))
+        }
+    }
+}
+
+fn timed(write: impl FnOnce() -> Result<(), StoreError>) -> Result<Duration, StoreError> {
+    let start = Instant::now();
+    write().map(|()| start.elapsed())
+}
+
+fn submit(pool: &Sender<Job>, job: impl FnOnce(&Shared) -> Done + Send + 'static) {
+    pool.send(Box::new(job)).expect("workers outlive the driver");
+}
+
+fn pool(name: &str, threads: usize, shared: &Arc<Shared>) -> io::Result<Sender<Job>> {
+    let (sender, jobs) = crossbeam_channel::unbounded::<Job>();
+    for _ in 0..threads {
+        let (jobs, shared) = (jobs.clone(), shared.clone());
+        spawn(name, move || {
+            for job in jobs {
+                let _ = shared.inputs.send(Input::Done(job(&shared)));
+            }
+        })?;
+    }
+    Ok(sender)
+}

@@ -1,0 +1,16 @@
+//! Drains RabbitMQ dead-letter queues into an archive, and searches and replays that archive.
+//!
+//! The command line is the stable interface; this library serves it, its tests and its benchmarks.
+//! docs/development.md is a tour of the modules.
+
+pub mod amqp;
+pub mod archive;
+mod backoff;
+pub mod cli;
+pub mod config;
+pub mod drain;
+pub mod message;
+pub mod parallel;
+pub mod search;
+pub mod store;
+pub mod verify;

@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    dlq_sink::cli::main(std::env::args_os())
+}

@@ -1,0 +1,275 @@
+//! An archive in S3. The SDK's async runtime stays inside this file.
+
+use std::error::Error;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek};
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_config::environment::EnvironmentVariableRegionProvider;
+use aws_config::meta::region::RegionProviderChain;
+use aws_config::profile::ProfileFileRegionProvider;
+use aws_config::retry::RetryConfig;
+use aws_config::timeout::TimeoutConfig;
+use aws_config::{BehaviorVersion, Region};
+use aws_sdk_s3::Client;
+use aws_sdk_s3::config::http::HttpResponse;
+use aws_sdk_s3::config::{
+    RequestChecksumCalculation, ResponseChecksumValidation, StalledStreamProtectionConfig,
+};
+use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_s3::primitives::{ByteStream, Length};
+use aws_sdk_s3::types::{ServerSideEncryption, StorageClass};
+use aws_smithy_http_client::proxy::ProxyConfig;
+use aws_smithy_http_client::{Builder, ConnectorBuilder, tls};
+use tokio::runtime::Runtime;
+use tokio::time::timeout;
+
+use super::{Backend, Content, Download, ErrorKind, Fault, Listing, Object, Page};
+use crate::config::ArchiveConfig;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// A request fails when it makes no progress for this long. Slow is fine; silent is not.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(20);
+/// Bytes in socket buffers move unseen, so an upload gets the time to send them at a crawl.
+const UNSEEN_BYTES: u64 = 4 << 20;
+const CRAWL_BYTES_PER_SECOND: u64 = 32 << 10;
+const FILE_BUFFER_BYTES: usize = 128 << 10;
+
+pub struct S3 {
+    runtime: Arc<Runtime>,
+    client: Client,
+    bucket: String,
+    /// Empty, or ending in `/`.
+    prefix: String,
+    kms_key_id: Option<String>,
+    storage_class: Option<StorageClass>,
+    checksums: bool,
+}
+
+impl S3 {
+    pub fn new(bucket: &str, prefix: &str, config: &ArchiveConfig) -> anyhow::Result<Self> {
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(2)
+            .max_blocking_threads(4)
+            .thread_name("s3")
+            .enable_all()
+            .build()?;
+        Ok(S3 {
+            client: runtime.block_on(client(config)),
+            runtime: Arc::new(runtime),
+            bucket: bucket.to_owned(),
+            prefix: prefix.to_owned(),
+            kms_key_id: config.kms_key_id.clone(),
+            storage_class: config.storage_class.as_deref().map(StorageClass::from),
+            checksums: config.checksums,
+        })
+    }
+
+    fn full(&self, key: &str) -> String {
+        format!("{}{key}", self.prefix)
+    }
+
+    fn send<T, E: Error + ProvideErrorMetadata + 'static>(
+        &self,
+        permission: &str,
+        request: impl Future<Output = Result<T, SdkError<E, HttpResponse>>>,
+    ) -> Result<T, Fault> {
+        let reply = self.runtime.block_on(async { timeout(SILENCE_TIMEOUT, request).await });
+        reply.map_err(|_| silence())?.map_err(|error| fault(&error, permission))
+    }
+
+    async fn upload(&self, key: &str, content: Content<'_>) -> Result<(), Fault> {
+        let (body, size, crc, mut source) = match content {
+            Content::Bytes(bytes) => {
+                (bytes.to_vec().into(), bytes.len() as u64, crc32fast::hash(bytes), None)
+            }
+            Content::File(path) => {
+                let mut file = File::open(path)?;
+                let (size, crc) = (file.metadata()?.len(), crc32(&file)?);
+                file.rewind()?;
+                let body = ByteStream::read_from()
+                    .file(file.try_clone()?.into())
+                    .length(Length::Exact(size))
+                    .buffer_size(FILE_BUFFER_BYTES)
+                    .build();
+                (body.await.map_err(io::Error::other)?, size, crc, Some(file))
+            }
+        };
+        let checksum = base64_simd::STANDARD.encode_to_string(crc.to_be_bytes());
+        let request = (self.client.put_object().bucket(&self.bucket).key(self.full(key)))
+            .body(body)
+            .set_checksum_crc32(self.checksums.then_some(checksum))
+            .set_storage_class(self.storage_class.clone())
+            .set_server_side_encryption(
+                self.kms_key_id.as_ref().map(|_| ServerSideEncryption::AwsKms),
+            )
+            .set_ssekms_key_id(self.kms_key_id.clone());
+        let mut reply = Box::pin(request.send());
+
+        let unseen = Duration::from_secs(size.min(UNSEEN_BYTES) / CRAWL_BYTES_PER_SECOND);
+        let mut sent = 0;
+        loop {
+            if let Ok(reply) = timeout(SILENCE_TIMEOUT + unseen, &mut reply).await {
+                return reply.map(drop).map_err(|error| fault(&error, "s3:PutObject"));
+            }
+            // The clone that the SDK reads from shares its position with `source`.
+            let position = source.as_mut().map_or(Ok(0), File::stream_position)?;
+            if std::mem::replace(&mut sent, position) == position {
+                return Err(silence());
+            }
+        }
+    }
+}
+
+impl Backend for S3 {
+    fn put(&self, key: &str, content: Content) -> Result<(), Fault> {
+        self.runtime.block_on(self.upload(key, content))
+    }
+
+    fn get(&self, key: &str, range: Option<Range<u64>>) -> Result<Download, Fault> {
+        let request = (self.client.get_object().bucket(&self.bucket).key(self.full(key)))
+            .set_range(range.map(|range| format!("bytes={}-{}", range.start, range.end - 1)));
+        let body = self.send("s3:GetObject", request.send())?.body;
+        Ok(Box::new(Body { body, chunk: Default::default(), runtime: self.runtime.clone() }))
+    }
+
+    fn list(&self, listing: Listing) -> Result<Page, Fault> {
+        let request = (self.client.list_objects_v2().bucket(&self.bucket))
+            .prefix(self.full(listing.prefix))
+            .set_start_after(listing.after.map(|key| self.full(key)))
+            .set_delimiter(listing.shallow.then(|| "/".to_owned()))
+            .set_continuation_token(listing.resume.map(str::to_owned));
+        let reply = self.send("s3:ListBucket", request.send())?;
+        let relative = |key: Option<&str>| Some(key?.strip_prefix(&self.prefix)?.to_owned());
+        let objects = reply.contents().iter().filter_map(|object| {
+            let seconds = object.last_modified().map_or(0, |time| time.secs());
+            Some(Object {
+                // Consoles and sync tools leave empty objects that stand for folders.
+                key: relative(object.key()).filter(|key| !key.ends_with('/'))?,
+                size: object.size().unwrap_or(0).cast_unsigned(),
+                modified: jiff::Timestamp::from_second(seconds).unwrap_or_default(),
+            })
+        });
+        Ok(Page {
+            objects: objects.collect(),
+            folders: reply.common_prefixes().iter().filter_map(|p| relative(p.prefix())).collect(),
+            resume: reply.next_continuation_token.filter(|token| !token.is_empty()),
+        })
+    }
+
+    fn delete(&self, key: &str) -> Result<(), Fault> {
+        let request = self.client.delete_object().bucket(&self.bucket).key(self.full(key));
+        self.send("s3:DeleteObject", request.send()).map(drop)
+    }
+
+    fn locate(&self, key: &str) -> String {
+        format!("s3://{}/{}", self.bucket, self.full(key))
+    }
+}
+
+async fn client(config: &ArchiveConfig) -> Client {
+    let http = Builder::new().build_with_connector_fn(|settings, components| {
+        let mut connector = ConnectorBuilder::default().proxy_config(ProxyConfig::from_env());
+        connector.set_connector_settings(settings.cloned());
+        connector.set_sleep_impl(components.and_then(|components| components.sleep_impl()));
+        connector
+            .tls_provider(tls::Provider::Rustls(tls::rustls_provider::CryptoMode::AwsLc))
+            .build()
+    });
+    let region = RegionProviderChain::first_try(config.region.clone().map(Region::new));
+    // The default chain ends at the EC2 metadata service, which knows nothing of other stores.
+    let region = match config.endpoint {
+        None => region.or_default_provider(),
+        Some(_) => region
+            .or_else(EnvironmentVariableRegionProvider::new())
+            .or_else(ProfileFileRegionProvider::new()),
+    };
+    let shared = aws_config::defaults(BehaviorVersion::latest())
+        .http_client(http)
+        .region(region.or_else("us-east-1"))
+        .load()
+        .await;
+    let mut builder = aws_sdk_s3::config::Builder::from(&shared)
+        .retry_config(RetryConfig::disabled())
+        .timeout_config(TimeoutConfig::builder().connect_timeout(CONNECT_TIMEOUT).build())
+        .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
+        // A checksum computed beforehand spares the trailer encoding that many stores lack.
+        .request_checksum_calculation(RequestChecksumCalculation::WhenRequired)
+        .response_checksum_validation(ResponseChecksumValidation::WhenRequired);
+    if let Some(endpoint) = &config.endpoint {
+        builder = builder.endpoint_url(endpoint).force_path_style(true);
+    }
+    Client::from_conf(builder.build())
+}
+
+fn crc32(file: &File) -> io::Result<u32> {
+    let mut reader = BufReader::with_capacity(FILE_BUFFER_BYTES, file);
+    let mut crc = crc32fast::Hasher::new();
+    while !reader.fill_buf()?.is_empty() {
+        crc.update(reader.buffer());
+        reader.consume(reader.buffer().len());
+    }
+    Ok(crc.finalize())
+}
+
+fn silence() -> Fault {
+    Fault { kind: ErrorKind::Transient, cause: "the store stopped answering".to_owned() }
+}
+
+fn fault<E>(error: &SdkError<E, HttpResponse>, permission: &str) -> Fault
+where
+    E: Error + ProvideErrorMetadata + 'static,
+{
+    let Some(status) = error.raw_response().map(|response| response.status().as_u16()) else {
+        let causes = std::iter::successors(error.source(), |&cause| cause.source());
+        let cause = causes.last().map_or_else(|| error.to_string(), ToString::to_string);
+        let mend = match cause.contains("credentials") {
+            true => "; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, AWS_PROFILE, or a role",
+            false => "",
+        };
+        let cause = cause.lines().next().unwrap_or_default().trim_end_matches([':', '.']);
+        return Fault { kind: ErrorKind::Transient, cause: format!("{cause}{mend}") };
+    };
+    let code = error.code().unwrap_or("no error code");
+    let (kind, mend) = match (status, code) {
+        (_, "NoSuchBucket") => {
+            (ErrorKind::Refused, "; create the bucket or correct archive.url".into())
+        }
+        (404, _) => (ErrorKind::NotFound, String::new()),
+        (413, _) | (_, "EntityTooLarge") => (ErrorKind::TooLarge, String::new()),
+        (_, "InvalidObjectState") => (ErrorKind::Refused, "; restore it from Glacier first".into()),
+        (301, _) | (_, "AuthorizationHeaderMalformed") => {
+            (ErrorKind::Refused, "; set archive.region to the bucket's region".into())
+        }
+        (403, _) => {
+            (ErrorKind::Refused, format!("; the credentials must be valid and allow {permission}"))
+        }
+        (200..=299 | 408 | 409 | 429 | 500.., _) | (_, "RequestTimeout") => {
+            (ErrorKind::Transient, String::new())
+        }
+        _ => (ErrorKind::Refused, String::new()),
+    };
+    let detail = error.message().map(|message| format!(" ({message})")).unwrap_or_default();
+    Fault { kind, cause: format!("HTTP {status}, {code}{detail}{mend}") }
+}
+
+struct Body {
+    body: ByteStream,
+    chunk: io::Cursor<Vec<u8>>,
+    runtime: Arc<Runtime>,
+}
+
+impl Read for Body {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.chunk.fill_buf()?.is_empty() {
+            let next = async { timeout(SILENCE_TIMEOUT, self.body.try_next()).await };
+            match self.runtime.block_on(next)?.map_err(io::Error::other)? {
+                Some(chunk) => self.chunk = io::Cursor::new(chunk.into()),
+                None => break,
+            }
+        }
+        self.chunk.read(buffer)
+    }
+}

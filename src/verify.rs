@@ -1,0 +1,147 @@
+//! Reads the whole archive back, and checks it against its checksums and its receipts.
+
+use std::collections::HashSet;
+use std::convert::Infallible;
+use std::io;
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::archive::id::BatchName;
+use crate::archive::keys::{self, BatchKey};
+use crate::archive::receipt::listed_key;
+use crate::archive::record::Record;
+use crate::archive::{Archive, ReadError};
+use crate::parallel;
+use crate::store::{ErrorKind, Listing, StoreError};
+
+const READERS: usize = 16;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Problem {
+    #[error("{0}")]
+    Damaged(String),
+    #[error("{location} is missing, though {witness}")]
+    Missing { location: String, witness: String },
+    /// Nothing is known about the object, so the result is incomplete.
+    #[error(transparent)]
+    Unreadable(StoreError),
+}
+
+#[derive(Debug, Default)]
+pub struct Verdict {
+    pub batches: u64,
+    pub records: u64,
+    pub blobs: u64,
+    pub problems: Vec<Problem>,
+}
+
+struct Verifier<'a> {
+    archive: &'a Archive,
+    /// What was archived before then may have been deleted on purpose.
+    expired_before: Timestamp,
+}
+
+/// `progress` is told how many objects are done, and how many there are.
+pub fn verify(
+    archive: &Archive,
+    retention_days: Option<u16>,
+    mut progress: impl FnMut(u64, u64),
+) -> Result<Verdict, StoreError> {
+    let retention = retention_days.map(|days| SignedDuration::from_hours(24 * i64::from(days)));
+    let expired_before = retention.map_or(Timestamp::MIN, |age| Timestamp::now() - age);
+    let verifier = Verifier { archive, expired_before };
+
+    // A receipt is written after its batches, so this order never misses a new batch.
+    let receipts = archive.store.list(Listing::all(keys::RECEIPTS))?.objects;
+    let inventory = archive.inventory()?;
+    let present: HashSet<_> = inventory.batches.iter().collect();
+
+    let mut total = Verdict::default();
+    total.problems.extend(inventory.strays.iter().map(|key| archive.stray(key).into()));
+    let (mut done, objects) = (0, (receipts.len() + inventory.batches.len()) as u64);
+    let mut add = |verdict: Verdict| {
+        total.batches += verdict.batches;
+        total.records += verdict.records;
+        total.blobs += verdict.blobs;
+        total.problems.extend(verdict.problems);
+        done += 1;
+        progress(done, objects);
+        Ok::<_, Infallible>(())
+    };
+    let check = |key| verifier.check_batch(key);
+    let Ok(()) = parallel::for_each(&inventory.batches, READERS, check, |_, verdict| add(verdict));
+    let check = |receipt: &crate::store::Object| verifier.check_receipt(&receipt.key, &present);
+    let Ok(()) = parallel::for_each(&receipts, READERS, check, |_, problems| {
+        add(Verdict { problems, ..Verdict::default() })
+    });
+    total.problems.sort_by_cached_key(ToString::to_string);
+    Ok(total)
+}
+
+impl Verifier<'_> {
+    fn check_batch(&self, key: &BatchKey) -> Verdict {
+        let mut verdict = Verdict { batches: 1, ..Verdict::default() };
+        match self.archive.read_batch(key) {
+            Ok(records) => {
+                records.iter().for_each(|record| self.check_record(key, record, &mut verdict))
+            }
+            Err(ReadError::Store(error)) if error.kind == ErrorKind::NotFound => {
+                verdict.problems.extend(self.missing(
+                    &key.to_string(),
+                    key.name,
+                    "it was just listed",
+                ));
+            }
+            Err(error) => verdict.problems.push(error.into()),
+        }
+        verdict
+    }
+
+    fn check_record(&self, key: &BatchKey, record: &Record, verdict: &mut Verdict) {
+        verdict.records += 1;
+        if record.place.fingerprint(&record.message) != record.delivery.fingerprint {
+            let cause = format!("record {} does not match its fingerprint", record.id);
+            verdict.problems.push(self.archive.damaged(&key.to_string(), cause).into());
+        }
+        for blob in record.message.blobs() {
+            verdict.blobs += 1;
+            verdict.problems.extend(match self.archive.open_blob(blob) {
+                Ok(mut reader) => io::copy(&mut reader, &mut io::sink())
+                    .err()
+                    .map(|error| Problem::Damaged(error.to_string())),
+                Err(error) if error.kind == ErrorKind::NotFound => {
+                    self.missing(&blob.key, key.name, &format!("record {} points to it", record.id))
+                }
+                Err(error) => Some(Problem::Unreadable(error)),
+            });
+        }
+    }
+
+    fn check_receipt(&self, key: &str, present: &HashSet<&BatchKey>) -> Vec<Problem> {
+        let receipt = match self.archive.read_receipt(key) {
+            Ok(receipt) => receipt,
+            Err(ReadError::Store(error)) if error.kind == ErrorKind::NotFound => return Vec::new(),
+            Err(error) => return vec![error.into()],
+        };
+        let check = |name: &String| match listed_key(key, name) {
+            Some(batch) if present.contains(&batch) => None,
+            Some(batch) => self.missing(&batch.to_string(), batch.name, "a receipt lists it"),
+            None => Some(self.archive.damaged(key, "it lists something that is no batch").into()),
+        };
+        receipt.acknowledged.iter().chain(&receipt.in_doubt).filter_map(check).collect()
+    }
+
+    fn missing(&self, key: &str, batch: BatchName, witness: &str) -> Option<Problem> {
+        let (location, witness) = (self.archive.store.locate(key), witness.to_owned());
+        (batch.time() >= self.expired_before).then_some(Problem::Missing { location, witness })
+    }
+}
+
+impl From<ReadError> for Problem {
+    fn from(error: ReadError) -> Self {
+        match error {
+            ReadError::Store(error) => Problem::Unreadable(error),
+            damaged => Problem::Damaged(damaged.to_string()),
+        }
+    }
+}

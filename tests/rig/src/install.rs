@@ -1,0 +1,62 @@
+//! Finds a server on the PATH, or installs it from conda-forge under `target/`.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+pub fn on_path(program: &str) -> Option<PathBuf> {
+    let path = std::env::var_os("PATH")?;
+    std::env::split_paths(&path).map(|folder| folder.join(program)).find(|file| file.is_file())
+}
+
+/// The directory that holds `bin/`, with `package` (such as `rabbitmq-server=4.2.5`) installed.
+pub fn conda_prefix(package: &str) -> PathBuf {
+    let (services, _lock) = lock_services();
+    let prefix = services.join(package.replace('=', "-"));
+
+    // The marker names the prefix, because an installation does not survive being moved.
+    let (marker, here) = (prefix.join(".installed"), prefix.display().to_string());
+    if fs::read_to_string(&marker).is_ok_and(|installed_at| installed_at == here) {
+        return prefix;
+    }
+    let Some(installer) = ["micromamba", "mamba", "conda"].into_iter().find_map(on_path) else {
+        // Straight to the terminal, and once: every test would fail for the same reason.
+        let advice = "Install micromamba (or mamba or conda), or put rabbitmq-server and minio on the PATH.\n";
+        std::io::Write::write_all(&mut std::io::stderr(), advice.as_bytes()).unwrap();
+        std::process::exit(1);
+    };
+    eprintln!("Installing {package} from conda-forge into {here}");
+    let _ = fs::remove_dir_all(&prefix);
+    run(Command::new(installer)
+        .args(["create", "--quiet", "--yes", "--override-channels", "--channel", "conda-forge"])
+        .args(["--prefix", &here, package]));
+    fs::write(marker, here).unwrap();
+    prefix
+}
+
+/// A Python interpreter that has `packages` from PyPI, in a virtual environment under `target/`.
+pub fn python_with(packages: &[&str]) -> PathBuf {
+    let (services, _lock) = lock_services();
+    let environment = services.join(format!("python+{}", packages.join("+").replace('=', "-")));
+    let (python, marker) = (environment.join("bin/python"), environment.join(".installed"));
+    if !marker.exists() {
+        run(Command::new("python3").args(["-m", "venv", "--clear"]).arg(&environment));
+        run(Command::new(&python).args(["-m", "pip", "install", "--quiet"]).args(packages));
+        fs::write(marker, "").unwrap();
+    }
+    python
+}
+
+fn lock_services() -> (PathBuf, File) {
+    let project = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap();
+    let services = project.join("target/services");
+    fs::create_dir_all(&services).unwrap();
+    let lock = File::create(services.join("lock")).unwrap();
+    lock.lock().unwrap();
+    (services, lock)
+}
+
+fn run(command: &mut Command) {
+    let status = command.stdout(Stdio::null()).status();
+    assert!(status.is_ok_and(|status| status.success()), "{command:?} failed");
+}
