@@ -6,11 +6,16 @@
 pub mod amqp;
 pub mod archive;
 mod backoff;
+pub mod check;
 pub mod cli;
 pub mod config;
 pub mod drain;
 pub mod message;
 pub mod parallel;
+pub mod replay;
+pub mod report;
 pub mod search;
+pub mod service;
 pub mod store;
+pub mod ui;
 pub mod verify;

@@ -5,6 +5,8 @@ pub mod blob;
 pub mod copies;
 mod gzip;
 pub mod id;
+pub mod index;
+pub mod journal;
 pub mod keys;
 pub mod receipt;
 pub mod record;

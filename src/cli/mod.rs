@@ -1,10 +1,16 @@
 //! The command line: a file for each subcommand, and the one place that maps results to exit codes.
 
+mod check;
+mod dismiss;
+mod index;
 mod logging;
+mod replay;
+mod report;
 mod run;
 mod search;
 mod show;
 mod terminal;
+mod ui;
 mod verify;
 
 use std::ffi::OsString;
@@ -38,6 +44,18 @@ enum Command {
     Search(search::Arguments),
     /// Show one archived message
     Show(show::Arguments),
+    /// Group failures by cause, over time
+    Report(report::Arguments),
+    /// Send messages back to the queues that failed them
+    Replay(replay::Arguments),
+    /// Mark messages as needing no replay
+    Dismiss(dismiss::Arguments),
+    /// Bring the search indexes up to date now
+    Index(index::Arguments),
+    /// Test the configuration, the permissions and the dead-letter topology
+    Check(check::Arguments),
+    /// Serve the web console
+    Ui(ui::Arguments),
     /// Read the archive back and check every checksum
     Verify,
 }
@@ -70,6 +88,12 @@ fn execute(cli: Cli) -> anyhow::Result<Outcome> {
         Command::Run(arguments) => run::execute(&config, &arguments),
         Command::Search(arguments) => search::execute(&config, &arguments),
         Command::Show(arguments) => show::execute(&config, &arguments),
+        Command::Report(arguments) => report::execute(&config, &arguments),
+        Command::Replay(arguments) => replay::execute(&config, &arguments),
+        Command::Dismiss(arguments) => dismiss::execute(&config, &arguments),
+        Command::Index(arguments) => index::execute(&config, &arguments),
+        Command::Check(arguments) => check::execute(&config, &arguments),
+        Command::Ui(arguments) => ui::execute(&config, &arguments),
         Command::Verify => verify::execute(&config),
     }
 }

@@ -3,6 +3,7 @@
 mod archive;
 mod broker;
 mod drain;
+mod replay;
 mod values;
 
 use std::path::{Path, PathBuf};
@@ -12,6 +13,7 @@ use serde::Deserialize;
 pub use archive::{ArchiveConfig, Location};
 pub use broker::BrokerConfig;
 pub use drain::DrainConfig;
+pub use replay::ReplayConfig;
 
 /// Ends the program with exit code 78.
 #[derive(Debug, thiserror::Error)]
@@ -29,6 +31,8 @@ pub struct Config {
     broker: Option<BrokerConfig>,
     pub archive: ArchiveConfig,
     drain: Option<DrainConfig>,
+    #[serde(default)]
+    pub replay: ReplayConfig,
     #[serde(skip)]
     pub file: PathBuf,
 }

@@ -2,10 +2,15 @@
 
 mod broker_faults;
 mod configuration;
+mod console;
 mod crashes;
 mod draining;
 mod format;
+mod replaying;
+mod reporting;
+mod searching;
 mod security;
+mod service;
 mod store_faults;
 mod stores;
 mod support;

@@ -1,0 +1,1 @@
+//! Derived data that makes reading fast.

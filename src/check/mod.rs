@@ -1,0 +1,1 @@
+//! Tests the configuration, the permissions and the dead-letter topology.

@@ -1,0 +1,11 @@
+//! `dlq-sink dismiss`
+
+use super::Outcome;
+use crate::config::Config;
+
+#[derive(clap::Args)]
+pub struct Arguments {}
+
+pub fn execute(_: &Config, _: &Arguments) -> anyhow::Result<Outcome> {
+    anyhow::bail!("`dismiss` is not available yet")
+}

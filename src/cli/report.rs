@@ -1,0 +1,11 @@
+//! `dlq-sink report`
+
+use super::Outcome;
+use crate::config::Config;
+
+#[derive(clap::Args)]
+pub struct Arguments {}
+
+pub fn execute(_: &Config, _: &Arguments) -> anyhow::Result<Outcome> {
+    anyhow::bail!("`report` is not available yet")
+}

@@ -1,0 +1,1 @@
+//! Sends archived messages back to the queues that failed them.

@@ -1,0 +1,1 @@
+//! Groups failures by their cause.

@@ -1,0 +1,1 @@
+//! What the daemon needs to run as a service.
