@@ -22,23 +22,23 @@ fn thirty_cuts_lose_nothing_and_no_stale_tag_is_acknowledged() {
     let daemon = sink.start();
     for round in 0..30 {
         let (before, last) = (daemon.archived(), round * 200 + 199);
-        dlq.fill(numbered(round * 200..last).chain([bulky(last, 3 * MIB)]));
+        dlq.fill(numbered(round * 200..last));
         wait_until_archived(&daemon, before + 1);
+        let connections = link.connections();
         if round % 2 == 0 {
-            sleep(millis(rng.u64(..200)));
+            dlq.fill([bulky(last, 3 * MIB)]);
+            sleep(millis(rng.u64(..100)));
             link.cut();
         } else {
-            let connections = link.connections();
-            link.set(Mode::CutAfter(rng.u64(1 << 20..2 << 20)));
-            wait_for("a cut in a body", || {
-                link.connections() > connections || dlq.ready() == 0 && link.cut() == ()
-            });
-            link.mend();
+            link.set(Mode::CutAfter(link.sent_to_client() + rng.u64(1 << 20..2 << 20)));
+            dlq.fill([bulky(last, 3 * MIB)]);
         }
+        wait_for("a new connection", || link.connections() > connections);
+        link.mend();
     }
     wait_until_listed(&sink, 6000);
     let log = daemon.stop();
-    assert!(link.connections() >= 25 && !log.contains("unknown delivery tag"), "{log}");
+    assert!(link.connections() > 30 && !log.contains("unknown delivery tag"), "{log}");
     sink.drain();
     assert_each_once(&sink, 6000);
 }

@@ -51,6 +51,7 @@ struct State {
     requests: Vec<Request>,
     connections: Vec<Weak<Connection>>,
     accepted: usize,
+    sent_to_client: u64,
     closed: bool,
 }
 
@@ -135,6 +136,11 @@ impl Proxy {
         self.state.lock().unwrap().accepted
     }
 
+    /// On the connection that moved data last.
+    pub fn sent_to_client(&self) -> u64 {
+        self.state.lock().unwrap().sent_to_client
+    }
+
     pub fn requests(&self) -> Vec<Request> {
         self.state.lock().unwrap().requests.clone()
     }
@@ -197,6 +203,9 @@ impl Connection {
             output.write_all(&bytes[..count])?;
             input.consume(count);
             moved += count as u64;
+            if to_client {
+                self.state.lock().unwrap().sent_to_client = moved;
+            }
         }
     }
 
