@@ -1,1 +1,155 @@
-//! The record of replays and dismissals.
+//! The journal (docs/journal.md): who replayed or dismissed which messages, when, and where to.
+//!
+//! Load it once, then ask about a message by the ids of all its copies.
+
+mod act;
+mod ids;
+mod load;
+mod objects;
+mod owner;
+mod write;
+
+use foldhash::HashMap;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::ReadError;
+use super::id::{BatchName, RecordId};
+pub use act::{Act, ActId, Destination, Ending, Kind, LEASE, Overview, Part, Status};
+pub use ids::IdSet;
+pub use owner::{Owner, local_user};
+pub use write::Steps;
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    clap::ValueEnum,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    /// Neither replayed nor dismissed: work that is still owed
+    #[default]
+    Open,
+    /// The broker confirmed a replay of it
+    Replayed,
+    /// Somebody decided that it needs no replay
+    Dismissed,
+}
+
+/// One thing that was done with a message.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Event<'a> {
+    pub act: ActId,
+    pub kind: Kind,
+    pub by: &'a str,
+    /// When the act began.
+    pub at: Timestamp,
+    /// Where a replay sent it.
+    pub to: Option<&'a Destination>,
+    pub note: Option<&'a str>,
+}
+
+/// `Journal::default()` is the journal of an archive in which nothing was done.
+#[derive(Clone, Debug, Default)]
+pub struct Journal {
+    /// Oldest first.
+    acts: Vec<Act>,
+    /// The acts and parts that name each batch, by index, oldest first.
+    by_batch: HashMap<BatchName, Vec<(u32, u32)>>,
+    /// How many finished acts the newest pack lacks.
+    unpacked: usize,
+    /// States may be wrong unless this is empty: report these, and call the answer incomplete.
+    pub unreadable: Vec<ReadError>,
+}
+
+impl State {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            State::Open => "open",
+            State::Replayed => "replayed",
+            State::Dismissed => "dismissed",
+        }
+    }
+}
+
+impl std::fmt::Display for State {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.pad(self.as_str())
+    }
+}
+
+impl Journal {
+    pub fn state(&self, copies: &[RecordId]) -> State {
+        let acts = || self.mentions(copies).map(|(act, _)| act as usize);
+        match acts().max().map(|latest| self.acts[latest].kind) {
+            None => State::Open,
+            Some(Kind::Dismiss) => State::Dismissed,
+            Some(_) if acts().any(|act| self.acts[act].kind == Kind::Replay) => State::Replayed,
+            Some(_) => State::Open,
+        }
+    }
+
+    /// Oldest first.
+    pub fn history(&self, copies: &[RecordId]) -> Vec<Event<'_>> {
+        let mut mentions: Vec<_> = self.mentions(copies).collect();
+        mentions.sort_unstable();
+        mentions.dedup();
+        let events = mentions.into_iter().map(|(act, part)| {
+            let act = &self.acts[act as usize];
+            Event {
+                act: act.id,
+                kind: act.kind,
+                by: &act.by,
+                at: act.at,
+                to: act.parts[part as usize].to.as_ref(),
+                note: act.note.as_deref(),
+            }
+        });
+        events.collect()
+    }
+
+    /// If not, the journal says nothing about any record of `batch`.
+    pub fn mentions_batch(&self, batch: BatchName) -> bool {
+        self.by_batch.contains_key(&batch)
+    }
+
+    /// Replays, dismissals and reopenings, oldest first. [`Act::overview`] is the form to show.
+    pub fn acts(&self) -> impl DoubleEndedIterator<Item = &Act> {
+        self.acts.iter().filter(|act| act.ending != Some(Ending::Withdrawn))
+    }
+
+    /// Past and running replays, newest first.
+    pub fn replays(&self) -> impl Iterator<Item = Overview<'_>> {
+        self.acts().rev().filter(|act| act.kind == Kind::Replay).map(Act::overview)
+    }
+
+    fn mentions(&self, copies: &[RecordId]) -> impl Iterator<Item = (u32, u32)> {
+        copies.iter().flat_map(move |&id| {
+            let parts = self.by_batch.get(&id.batch).into_iter().flatten().copied();
+            parts.filter(move |&(act, part)| {
+                self.acts[act as usize].parts[part as usize].ids.contains(id)
+            })
+        })
+    }
+
+    fn reindex(&mut self) {
+        self.acts.sort_unstable_by_key(|act| act.id);
+        self.by_batch.clear();
+        for (act, Act { parts, .. }) in (0..).zip(&self.acts) {
+            for (part, Part { ids, .. }) in (0..).zip(parts) {
+                for batch in ids.batches() {
+                    self.by_batch.entry(batch).or_default().push((act, part));
+                }
+            }
+        }
+    }
+}

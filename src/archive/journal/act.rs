@@ -1,0 +1,182 @@
+//! An act: one replay, dismissal or reopening, as it is stored.
+
+use std::fmt;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::{IdSet, Owner};
+use crate::archive::id::{BadId, BatchName};
+
+/// A replay that has written nothing for this long is dead, and its claim is void.
+pub const LEASE: SignedDuration = SignedDuration::from_secs(60);
+
+/// Sorts in the order in which acts take effect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ActId(pub(super) BatchName);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Replay,
+    Dismiss,
+    /// Takes a dismissal back.
+    Reopen,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Destination {
+    Queue(String),
+    Exchange(String),
+}
+
+/// The messages that an act treated alike.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Part {
+    /// `None` unless it is a replay.
+    pub to: Option<Destination>,
+    pub ids: IdSet,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Ending {
+    /// Every message was tried.
+    Finished,
+    Cancelled,
+    /// An error or a canary ended it early.
+    Stopped,
+    /// It met another replay's claim and sent nothing.
+    Withdrawn,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Act {
+    pub id: ActId,
+    pub kind: Kind,
+    pub by: String,
+    pub at: Timestamp,
+    /// How the messages were chosen and changed, for people.
+    pub selection: String,
+    pub note: Option<String>,
+    /// How many messages it set out to treat.
+    pub planned: u64,
+    /// Until a replay ends: the messages that no other replay may send.
+    #[serde(default, skip_serializing_if = "IdSet::is_empty")]
+    pub claim: IdSet,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<Owner>,
+    /// What it did. A replay lists only what the broker confirmed.
+    pub parts: Vec<Part>,
+    pub failed: u64,
+    pub ending: Option<Ending>,
+    pub ended_at: Option<Timestamp>,
+    /// For an act without an end: when it last wrote, by the store's clock.
+    #[serde(skip)]
+    pub last_seen: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Running,
+    /// It died without recording an end.
+    Abandoned,
+    #[serde(untagged)]
+    Ended(Ending),
+}
+
+/// An act without its ids.
+#[derive(Clone, Debug, Serialize)]
+pub struct Overview<'a> {
+    pub id: ActId,
+    pub kind: Kind,
+    pub by: &'a str,
+    pub at: Timestamp,
+    pub ended_at: Option<Timestamp>,
+    pub status: Status,
+    pub selection: &'a str,
+    pub note: Option<&'a str>,
+    pub planned: u64,
+    pub done: u64,
+    pub failed: u64,
+    /// Each with the number of messages that went there.
+    pub destinations: Vec<(&'a Destination, u64)>,
+}
+
+impl Act {
+    /// `now` is best taken from the store's clock.
+    pub fn status(&self, now: Timestamp) -> Status {
+        let recent = self.last_seen.is_some_and(|seen| now.duration_since(seen) < LEASE);
+        match self.ending {
+            Some(ending) => Status::Ended(ending),
+            None if recent && !self.owner.as_ref().is_some_and(Owner::is_gone) => Status::Running,
+            None => Status::Abandoned,
+        }
+    }
+
+    pub fn overview(&self) -> Overview<'_> {
+        let sent = self.parts.iter().filter_map(|part| Some((part.to.as_ref()?, part.ids.len())));
+        Overview {
+            id: self.id,
+            kind: self.kind,
+            by: &self.by,
+            at: self.at,
+            ended_at: self.ended_at,
+            status: self.status(Timestamp::now()),
+            selection: &self.selection,
+            note: self.note.as_deref(),
+            planned: self.planned,
+            done: self.parts.iter().map(|part| part.ids.len()).sum(),
+            failed: self.failed,
+            destinations: sent.collect(),
+        }
+    }
+}
+
+/// Keeps one part for each destination.
+pub(super) fn merge_parts(into: &mut Vec<Part>, parts: &[Part]) {
+    for part in parts {
+        match into.iter_mut().find(|known| known.to == part.to) {
+            Some(known) => known.ids.merge(&part.ids),
+            None => into.push(part.clone()),
+        }
+    }
+}
+
+impl fmt::Display for Destination {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Destination::Queue(name) => write!(out, "queue {name}"),
+            Destination::Exchange(name) if name.is_empty() => out.write_str("the default exchange"),
+            Destination::Exchange(name) => write!(out, "exchange {name}"),
+        }
+    }
+}
+
+impl fmt::Display for ActId {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(out)
+    }
+}
+
+impl std::str::FromStr for ActId {
+    type Err = BadId;
+
+    fn from_str(text: &str) -> Result<Self, BadId> {
+        text.parse().map(ActId)
+    }
+}
+
+impl Serialize for ActId {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for ActId {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        String::deserialize(input)?.parse().map_err(serde::de::Error::custom)
+    }
+}

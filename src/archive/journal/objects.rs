@@ -1,0 +1,64 @@
+//! The journal's keys, and the encoding that its objects share: one gzipped JSON value.
+
+use std::io::{self, BufReader, BufWriter};
+
+use flate2::bufread::GzDecoder;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{ActId, Part};
+use crate::archive::gzip::GzipWriter;
+use crate::archive::{Archive, ReadError};
+use crate::store::{Content, StoreError};
+
+pub const ACTS: &str = "v1/journal/acts/";
+pub const PACKS: &str = "v1/journal/packs/";
+const STEPS: &str = "v1/journal/steps/";
+pub const SUFFIX: &str = ".json.gz";
+pub const BEGIN: &str = ".begin.json.gz";
+pub const END: &str = ".end.json.gz";
+
+/// What a running replay has had confirmed since the step [`step_before`] it.
+#[derive(Serialize, Deserialize)]
+pub struct Step {
+    pub parts: Vec<Part>,
+}
+
+/// Step 12 repeats steps 9 to 11, and step 8 all before it, so a reader needs only a few.
+pub fn step_before(number: u64) -> u64 {
+    number & (number - 1)
+}
+
+pub fn act_key(act: ActId, suffix: &str) -> String {
+    format!("{ACTS}{act}{suffix}")
+}
+
+pub fn steps_prefix(act: ActId) -> String {
+    format!("{STEPS}{act}/")
+}
+
+pub fn step_key(act: ActId, number: u64) -> String {
+    format!("{}{number:010}{SUFFIX}", steps_prefix(act))
+}
+
+pub fn put(archive: &Archive, key: &str, value: &impl Serialize) -> Result<(), StoreError> {
+    let pack = || -> io::Result<_> {
+        let mut out = BufWriter::new(GzipWriter::new(Vec::new())?);
+        serde_json::to_writer(&mut out, value)?;
+        out.into_inner().map_err(io::IntoInnerError::into_error)?.finish()
+    };
+    archive.store.put(key, Content::Bytes(&pack().expect("plain data serializes into memory")))
+}
+
+pub fn get<T: DeserializeOwned>(archive: &Archive, key: &str) -> Result<T, ReadError> {
+    let packed = archive.store.read(key, None)?;
+    // The parser's message could quote a selection, which may hold personal data.
+    serde_json::from_reader(BufReader::new(GzDecoder::new(&packed[..])))
+        .map_err(|_| not_ours(archive, key))
+}
+
+pub fn not_ours(archive: &Archive, key: &str) -> ReadError {
+    let cause =
+        "it is not a journal entry; restore it, or move it elsewhere to forget what it held";
+    archive.damaged(key, cause)
+}

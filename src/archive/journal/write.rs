@@ -1,0 +1,91 @@
+//! Adding to the journal. No object is ever changed or deleted.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::act::merge_parts;
+use super::objects::{self, BEGIN, END, PACKS, SUFFIX, Step};
+use super::{Act, ActId, Ending, IdSet, Journal, Kind, Part};
+use crate::archive::Archive;
+use crate::archive::id::BatchName;
+use crate::store::StoreError;
+
+/// Bounds the requests of a load, however many acts there are.
+const MAX_UNPACKED_ACTS: usize = 64;
+
+impl Journal {
+    /// An act that takes effect after all known ones, even if this machine's clock is behind.
+    pub fn new_act(&self, kind: Kind, by: &str, selection: &str, note: Option<&str>) -> Act {
+        let at = Timestamp::now();
+        let tick = SignedDuration::from_millis(1);
+        let after = self.acts.last().and_then(|act| act.id.0.time().checked_add(tick).ok());
+        Act {
+            id: ActId(BatchName::new(after.map_or(at, |after| after.max(at)), "")),
+            kind,
+            by: by.to_owned(),
+            at,
+            selection: selection.to_owned(),
+            note: note.map(str::to_owned),
+            planned: 0,
+            claim: IdSet::default(),
+            owner: None,
+            parts: Vec::new(),
+            failed: 0,
+            ending: None,
+            ended_at: None,
+            last_seen: None,
+        }
+    }
+
+    /// Copies the finished acts into one object, if enough of them are not in one yet.
+    pub fn pack_if_due(&self, archive: &Archive) {
+        if self.unpacked >= MAX_UNPACKED_ACTS {
+            let ended: Vec<_> = self.acts.iter().filter(|act| act.ending.is_some()).collect();
+            let key = format!("{PACKS}{}{SUFFIX}", BatchName::new(Timestamp::now(), ""));
+            // Without it, loading is only slower.
+            let _ = objects::put(archive, &key, &ended);
+        }
+    }
+}
+
+impl Act {
+    /// Stores its claim. Until it ends, [`Steps`] record what it does.
+    pub fn begin(&self, archive: &Archive) -> Result<(), StoreError> {
+        objects::put(archive, &objects::act_key(self.id, BEGIN), self)
+    }
+
+    /// Stores all that it did, and gives up its claim.
+    pub fn end(&mut self, archive: &Archive, ending: Ending) -> Result<(), StoreError> {
+        (self.claim, self.owner) = (IdSet::default(), None);
+        (self.ending, self.ended_at) = (Some(ending), Some(Timestamp::now()));
+        objects::put(archive, &objects::act_key(self.id, END), self)
+    }
+}
+
+/// Writes the progress of one running replay.
+pub struct Steps {
+    act: ActId,
+    /// The steps that a reader needs, by number, oldest first.
+    needed: Vec<(u64, Step)>,
+}
+
+impl Steps {
+    pub fn new(act: ActId) -> Self {
+        Steps { act, needed: Vec::new() }
+    }
+
+    /// Records newly confirmed messages, and renews the claim. After an error, write the same
+    /// `parts` again or no further step: the store may have taken it after all.
+    pub fn write(&mut self, archive: &Archive, parts: &[Part]) -> Result<(), StoreError> {
+        let number = self.needed.last().map_or(0, |(number, _)| *number) + 1;
+        let kept = self.needed.partition_point(|(old, _)| *old <= objects::step_before(number));
+        let mut step = Step { parts: Vec::new() };
+        for (_, repeated) in &self.needed[kept..] {
+            merge_parts(&mut step.parts, &repeated.parts);
+        }
+        merge_parts(&mut step.parts, parts);
+        objects::put(archive, &objects::step_key(self.act, number), &step)?;
+        self.needed.truncate(kept);
+        self.needed.push((number, step));
+        Ok(())
+    }
+}
