@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
+use memchr::memmem;
 use serde::Deserialize;
 
 use super::lossy_prefix;
@@ -13,6 +14,10 @@ use super::table::Table;
 
 const MAX_TYPE_BYTES: usize = 255;
 const MAX_MESSAGE_BYTES: usize = 1024;
+/// Enough for `Neo4j`, `S3` and `Base64`, and too few for an id.
+const MAX_DIGITS_IN_CLASS: usize = 3;
+/// Spring wraps whatever a listener throws in this.
+const SPRING_WRAPPER: &str = ".ListenerExecutionFailedException";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Failure<'a> {
@@ -20,7 +25,10 @@ pub struct Failure<'a> {
     pub exchange: Option<Cow<'a, [u8]>>,
     pub routing_key: Option<Cow<'a, [u8]>>,
     pub time: Option<Timestamp>,
+    /// Only ever shaped like the name of an exception class, so it is fit for logs and alerts.
     pub exception_type: Option<Cow<'a, str>>,
+    /// Whatever the framework's header calls the type, which could be any text.
+    pub stated_type: Option<Cow<'a, str>>,
     pub exception_message: Option<Cow<'a, str>>,
     pub stack_trace: Option<Cow<'a, [u8]>>,
     /// The body is the framework's report about the message, not the message itself.
@@ -30,10 +38,15 @@ pub struct Failure<'a> {
 pub fn failure<'a>(properties: &Properties<'a>, body: Option<&[u8]>) -> Failure<'a> {
     let mut failure =
         easynetq(properties, body).unwrap_or_else(|| from_headers(properties.headers()));
-    if failure.exception_type.is_none() {
-        let report = failure.stack_trace.as_deref();
-        let report = report.or(failure.exception_message.as_deref().map(str::as_bytes));
-        failure.exception_type = report.and_then(leading_type).map(Cow::Owned);
+    let headline = failure.stack_trace.as_deref().map(headline);
+    let message = failure.exception_message.as_deref().map(str::as_bytes);
+    let exception_type = match &failure.stated_type {
+        Some(stated) => class_name(stated.as_bytes()),
+        None => headline.and_then(class_name).or_else(|| message.and_then(class_name)),
+    };
+    failure.exception_type = exception_type.map(|name| name.to_owned().into());
+    if let (None, Some(line)) = (message, headline.filter(|line| class_name(line).is_some())) {
+        failure.exception_message = Some(lossy_prefix(line, MAX_MESSAGE_BYTES).into_owned().into());
     }
     failure
 }
@@ -51,7 +64,7 @@ fn from_headers(headers: Table<'_>) -> Failure<'_> {
             b"MT-Fault-Timestamp" => failure.time = rfc3339(value),
             b"NServiceBus.TimeOfFailure" => failure.time = nservicebus_time(value),
             b"MT-Fault-ExceptionType" | b"NServiceBus.ExceptionInfo.ExceptionType" => {
-                failure.exception_type = Some(lossy_prefix(value, MAX_TYPE_BYTES));
+                failure.stated_type = Some(lossy_prefix(value, MAX_TYPE_BYTES));
             }
             b"x-exception-message" | b"MT-Fault-Message" | b"NServiceBus.ExceptionInfo.Message" => {
                 failure.exception_message = Some(lossy_prefix(value, MAX_MESSAGE_BYTES));
@@ -82,9 +95,6 @@ fn easynetq(properties: &Properties, body: Option<&[u8]>) -> Option<Failure<'sta
     let mut failure = Failure { enveloped: true, ..Failure::default() };
     if let Some(envelope) = body.and_then(|body| serde_json::from_slice::<Envelope>(body).ok()) {
         let bytes = |text: Option<String>| text.map(|text| text.into_bytes().into());
-        let first_line = envelope.exception.as_deref().and_then(|text| text.lines().next());
-        failure.exception_message = first_line
-            .map(|line| lossy_prefix(line.as_bytes(), MAX_MESSAGE_BYTES).into_owned().into());
         failure.time = envelope.date_time.and_then(|time| rfc3339(time.as_bytes()));
         failure.queue = bytes(envelope.queue);
         failure.exchange = bytes(envelope.exchange);
@@ -111,11 +121,38 @@ fn nservicebus_time(text: &[u8]) -> Option<Timestamp> {
     Offset::UTC.to_timestamp(time).ok()
 }
 
+/// The line of a stack trace that names the exception which matters.
+fn headline(trace: &[u8]) -> &[u8] {
+    let line_at = |start: usize| {
+        let line = &trace[start..trace.len().min(start + MAX_MESSAGE_BYTES)];
+        &line[..memchr::memchr(b'\n', line).unwrap_or(line.len())]
+    };
+    let after = |mark: &[u8]| memmem::find(trace, mark).map(|at| at + mark.len());
+    let start = if trace.starts_with(b"Traceback ") {
+        memchr::memrchr(b'\n', trace.trim_ascii_end()).map(|at| at + 1)
+    } else if trace.starts_with(b"System.AggregateException") {
+        after(b" ---> ")
+    } else if class_name(trace).is_some_and(|name| name.ends_with(SPRING_WRAPPER)) {
+        after(b"\nCaused by: ")
+    } else {
+        None
+    };
+    line_at(start.unwrap_or(0)).trim_ascii_end()
+}
+
 /// The class name that starts a report such as `java.io.IOException: broken pipe`.
-fn leading_type(report: &[u8]) -> Option<String> {
-    let in_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"._$+`".contains(byte);
+///
+/// It is strict, because the result is logged: no id, address, number or prose passes for one.
+fn class_name(report: &[u8]) -> Option<&str> {
+    let in_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"._$+".contains(byte);
     let head = &report[..report.len().min(MAX_TYPE_BYTES)];
-    let name = head.split(|byte| !in_name(byte)).next()?;
-    let is_class = name.ends_with(b"Exception") || name.ends_with(b"Error");
-    is_class.then(|| String::from_utf8_lossy(name).into_owned())
+    let (name, rest) = head.split_at(head.iter().take_while(|byte| in_name(byte)).count());
+    let name = str::from_utf8(name).ok()?;
+    let class = name.rsplit(['.', '$', '+']).next()?;
+    // .NET writes a generic type's arity after a backtick, and some error codes in brackets.
+    let ends_there = matches!(rest, [] | [b':' | b'`' | b'\r' | b'\n', ..] | [b' ', b'(', ..]);
+    let is_class = class.starts_with(|c: char| c.is_ascii_uppercase())
+        && ["Exception", "Error"].iter().any(|suffix| class.ends_with(suffix))
+        && name.bytes().filter(u8::is_ascii_digit).count() <= MAX_DIGITS_IN_CLASS;
+    (ends_there && is_class).then_some(name)
 }

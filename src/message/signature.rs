@@ -1,56 +1,111 @@
 //! A short name for a kind of failure, the same for every message that failed in the same way.
 
-use std::fmt;
+mod body_kind;
+mod mask;
 
-use serde::de::IgnoredAny;
-use serde::{Serialize, Serializer};
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use sha2::{Digest, Sha256};
 
-use super::Body;
 use super::diagnosis::Diagnosis;
+use super::properties::Properties;
+use super::{Body, lossy_prefix};
+pub use body_kind::BodyKind;
+use mask::mask_into;
+
+/// Indexes are keyed on it. Raise it whenever the same bytes would get another diagnosis, cause
+/// or signature.
+pub const RULES_VERSION: u32 = 1;
+
+/// Where frameworks name a message's type when the `type` property does not.
+const TYPE_HEADERS: [&[u8]; 4] =
+    [b"task", b"__TypeId__", b"MT-Fault-MessageType", b"NServiceBus.EnclosedMessageTypes"];
+const MAX_TYPE_BYTES: usize = 160;
+/// `order.created.v2` names a type; with more digits than this, part of the name is an id.
+const MAX_DIGITS_IN_TYPE: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Signature(pub [u8; 5]);
 
+#[derive(Debug, thiserror::Error)]
+#[error("not a signature; signatures are 10 hexadecimal digits, and `report` lists them")]
+pub struct BadSignature;
+
 impl Signature {
+    /// A hash of the origin queue, the reason and the [`cause`].
     pub fn of(diagnosis: &Diagnosis, body: &Body) -> Self {
         let mut hash = Sha256::new();
-        let mut add = |part: &[u8]| {
-            hash.update(part);
+        for part in [&diagnosis.origin_queue, &diagnosis.reason] {
+            hash.update(part.as_deref().unwrap_or_default());
             hash.update([0]);
-        };
-        add(diagnosis.origin_queue.as_deref().unwrap_or_default().as_bytes());
-        add(diagnosis.reason.as_deref().unwrap_or_default().as_bytes());
-        let failure = &diagnosis.failure;
-        if failure.exception_type.is_some() || failure.exception_message.is_some() {
-            add(failure.exception_type.as_deref().unwrap_or_default().as_bytes());
-            let message = failure.exception_message.as_deref().unwrap_or_default();
-            let is_constant = |word: &&str| !word.bytes().any(|byte| byte.is_ascii_digit());
-            message.split(' ').filter(is_constant).for_each(|word| add(word.as_bytes()));
-        } else {
-            add(diagnosis.properties.kind.unwrap_or_default());
-            add(body_kind(body).as_bytes());
         }
+        hash.update(cause(diagnosis, body));
         let digest = hash.finalize();
         Signature(std::array::from_fn(|index| digest[index]))
     }
 }
 
-fn body_kind(body: &Body) -> &'static str {
-    match body.inline().map(<[u8]>::trim_ascii) {
-        None => "oversized",
-        Some([]) => "empty",
-        Some(json @ [b'{' | b'[', ..]) => match serde_json::from_slice::<IgnoredAny>(json) {
-            Ok(_) => "JSON",
-            Err(_) => "malformed JSON",
-        },
-        Some(_) => "other",
+/// One short line, the same for all messages of one signature: the exception with its values
+/// masked or, without one, the message's type and kind of body.
+///
+/// Masking cannot know every value, so this is as private as the payload: keep it out of logs.
+pub fn cause(diagnosis: &Diagnosis, body: &Body) -> String {
+    let mut line = String::with_capacity(128);
+    let failure = &diagnosis.failure;
+    let exception_type = failure.exception_type.as_deref();
+    match (exception_type, &failure.stated_type) {
+        (Some(name), _) => line.push_str(name),
+        (None, Some(stated)) => push_type(&mut line, stated),
+        (None, None) => {}
+    }
+    let message = failure.exception_message.as_deref().unwrap_or_default().trim_start();
+    let untyped = exception_type.and_then(|name| message.strip_prefix(name));
+    let message = untyped.unwrap_or(message).trim_start_matches([':', ' ']);
+    if !message.is_empty() {
+        line.push_str(if line.is_empty() { "" } else { ": " });
+        mask_into(&mut line, message);
+    }
+    if line.is_empty() {
+        if let Some(name) = message_type(&diagnosis.properties) {
+            push_type(&mut line, &lossy_prefix(name, MAX_TYPE_BYTES));
+            line.push_str(": ");
+        }
+        line.push_str(BodyKind::of(body, &diagnosis.properties).describe());
+    }
+    line
+}
+
+fn message_type<'a>(properties: &Properties<'a>) -> Option<&'a [u8]> {
+    let from_header = || {
+        let mut entries = properties.headers().entries();
+        entries.find(|entry| TYPE_HEADERS.contains(&entry.name))?.value.as_bytes()
+    };
+    properties.kind.filter(|name| !name.is_empty()).or_else(from_header)
+}
+
+fn push_type(line: &mut String, name: &str) {
+    // .NET appends the assembly and its version, which change with each release.
+    let name = name.split([',', ';']).next().unwrap_or(name);
+    if name.bytes().filter(u8::is_ascii_digit).count() <= MAX_DIGITS_IN_TYPE {
+        line.push_str(name);
+    } else {
+        mask_into(line, name);
     }
 }
 
 impl fmt::Display for Signature {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(&hex::encode(self.0))
+        out.pad(&hex::encode(self.0))
+    }
+}
+
+impl FromStr for Signature {
+    type Err = BadSignature;
+
+    fn from_str(text: &str) -> Result<Self, BadSignature> {
+        hex::FromHex::from_hex(text.trim()).map(Signature).map_err(|_| BadSignature)
     }
 }
 
@@ -59,3 +114,12 @@ impl Serialize for Signature {
         serializer.collect_str(self)
     }
 }
+
+impl<'de> Deserialize<'de> for Signature {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        String::deserialize(input)?.parse().map_err(serde::de::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests;
