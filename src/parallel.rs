@@ -25,3 +25,25 @@ pub fn for_each<'a, T: Sync, R: Send, E>(
         results.into_iter().try_for_each(|(item, result)| take(item, result))
     })
 }
+
+/// Like [`for_each`], with the results in the order of `items`. At most `threads` results wait.
+pub fn in_order<'a, T: Sync, R: Send, E>(
+    items: &'a [T],
+    threads: usize,
+    work: impl Fn(&'a T) -> R + Sync,
+    mut take: impl FnMut(&'a T, R) -> Result<(), E>,
+) -> Result<(), E> {
+    let threads = threads.min(items.len());
+    std::thread::scope(|scope| {
+        let start_lane = |first| {
+            let ((sender, results), work) = (crossbeam_channel::bounded(0), &work);
+            let mut lane = items.iter().skip(first).step_by(threads);
+            scope.spawn(move || lane.all(|item| sender.send(work(item)).is_ok()));
+            results
+        };
+        let lanes: Vec<_> = (0..threads).map(start_lane).collect();
+        // A lane ends early only by a panic, which the scope passes on.
+        let results = lanes.iter().cycle().map_while(|lane| lane.recv().ok());
+        items.iter().zip(results).try_for_each(|(item, result)| take(item, result))
+    })
+}

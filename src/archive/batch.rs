@@ -59,15 +59,41 @@ pub fn unpack(key: &BatchKey, packed: &[u8]) -> Result<Vec<Record>, String> {
     parse(packed)
 }
 
+/// Streams the records. They are numbered as the key says, or it fails.
+pub fn for_each(
+    key: &BatchKey,
+    packed: &[u8],
+    mut take: impl FnMut(&Record),
+) -> Result<(), String> {
+    check(key, packed)?;
+    let (mut lines, mut numbered) = (0, true);
+    stream(packed, |record| {
+        lines += 1;
+        numbered &= record.id == RecordId { batch: key.name, line: lines };
+        take(record);
+    })?;
+    if !numbered || lines != key.records {
+        return Err("its records are not the ones that its name stands for".to_owned());
+    }
+    Ok(())
+}
+
 /// The records of a batch whose key is not known yet.
 pub fn parse(packed: &[u8]) -> Result<Vec<Record>, String> {
+    let mut records = Vec::new();
+    stream(packed, |record| records.push(record.clone()))?;
+    Ok(records)
+}
+
+fn stream(packed: &[u8], mut take: impl FnMut(&Record)) -> Result<(), String> {
     let mut lines = BufReader::with_capacity(64 << 10, GzDecoder::new(packed));
-    let (mut records, mut line) = (Vec::new(), Vec::new());
+    let (mut previous, mut line, mut number) = (None, Vec::new(), 0);
     while lines.read_until(b'\n', &mut line).map_err(|error| error.to_string())? > 0 {
-        let record = Record::parse(&line, records.last())
-            .map_err(|cause| format!("line {}: {cause}", records.len() + 1))?;
-        records.push(record);
+        number += 1;
+        let record = Record::parse(&line, previous.as_ref())
+            .map_err(|cause| format!("line {number}: {cause}"))?;
+        take(previous.insert(record));
         line.clear();
     }
-    Ok(records)
+    Ok(())
 }

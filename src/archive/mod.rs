@@ -27,6 +27,8 @@ pub enum ReadError {
     Store(#[from] StoreError),
     #[error("{location} is damaged: {cause}")]
     Damaged { location: String, cause: String },
+    #[error("message {id} was not searched: {cause}")]
+    Unexamined { id: RecordId, cause: String },
 }
 
 #[derive(Debug, Default)]
@@ -69,9 +71,20 @@ impl Archive {
     }
 
     pub fn read_batch(&self, key: &BatchKey) -> Result<Vec<Record>, ReadError> {
+        let mut records = Vec::new();
+        self.for_each_record(key, |record| records.push(record.clone()))?;
+        Ok(records)
+    }
+
+    /// Holds one record at a time. After an error, what `take` was given must not be used.
+    pub fn for_each_record(
+        &self,
+        key: &BatchKey,
+        take: impl FnMut(&Record),
+    ) -> Result<(), ReadError> {
         let path = key.to_string();
         let packed = self.store.read(&path, None)?;
-        batch::unpack(key, &packed).map_err(|cause| self.damaged(&path, cause))
+        batch::for_each(key, &packed, take).map_err(|cause| self.damaged(&path, cause))
     }
 
     /// Follows an id to its object: a listing for each vhost and one for the day.

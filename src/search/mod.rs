@@ -1,127 +1,131 @@
-//! Lists the messages of an archive, each once however many copies it has.
+//! Selects messages from an archive, each once however many copies it has.
 
-use std::collections::HashMap;
-use std::convert::Infallible;
-use std::sync::Arc;
+mod condition;
+mod content;
+mod criteria;
+mod filter;
+mod hit;
+mod moment;
+mod records;
+mod scan;
+mod text;
 
-use jiff::Timestamp;
-use serde::Serialize;
+use std::cmp::Ordering;
 
-use crate::archive::id::RecordId;
-use crate::archive::keys::BatchKey;
-use crate::archive::receipt::Doubts;
-use crate::archive::record::{Delivery, Record};
-use crate::archive::{Archive, ReadError, copies};
-use crate::message::lossy_prefix;
-use crate::message::signature::Signature;
-use crate::message::wire::MAX_SHORT_BYTES;
-use crate::parallel;
+pub use crate::archive::index::Cause;
+use crate::archive::journal::Journal;
+use crate::archive::record::Record;
+use crate::archive::{Archive, ReadError};
+use criteria::Criteria;
+pub use filter::{BadFilter, Filter};
+pub use hit::Hit;
+pub use moment::Moment;
+pub use records::read_records;
 
-const READERS: usize = 16;
-
-/// One message, as `search --json` prints it.
-#[derive(Debug, Serialize)]
-pub struct Hit {
-    pub id: RecordId,
-    pub environment: String,
-    pub vhost: String,
-    pub dlq: String,
-    pub origin_queue: Option<String>,
-    pub reason: Option<String>,
-    pub died_at: Timestamp,
-    pub archived_at: Timestamp,
-    pub message_id: Option<String>,
-    pub size: u64,
-    pub signature: Option<Signature>,
-    pub uninterpreted: bool,
-    pub copies: usize,
-    #[serde(skip)]
-    delivery: Delivery,
-    #[serde(skip)]
-    batch: Arc<BatchKey>,
+/// Each way to run it fails outright only if the archive cannot be listed.
+pub struct Search<'a> {
+    archive: &'a Archive,
+    criteria: Criteria,
+    journal: Option<&'a Journal>,
+    progress: Box<dyn Fn(u64, u64) + 'a>,
 }
 
-pub struct Results {
-    /// In the order of death.
-    pub hits: Vec<Hit>,
+#[derive(Debug, Default)]
+#[must_use = "the answer is incomplete if something was unreadable"]
+pub struct Coverage {
     /// The answer is incomplete unless this is empty.
     pub unreadable: Vec<ReadError>,
+    /// Index objects that could not be used. They cost time, and change no answer.
+    pub bypassed_indexes: Vec<ReadError>,
 }
 
-impl Hit {
-    fn of(record: &Record, batch: &Arc<BatchKey>) -> Self {
-        let diagnosis = record.diagnosis();
-        let text = |bytes| lossy_prefix(bytes, MAX_SHORT_BYTES).into_owned();
-        Hit {
-            id: record.id,
-            environment: record.place.environment.clone(),
-            vhost: record.place.vhost.clone(),
-            dlq: record.place.dlq.clone(),
-            died_at: diagnosis.died_at(record.archived_at()),
-            origin_queue: diagnosis.origin_queue.map(Into::into),
-            reason: diagnosis.reason.map(Into::into),
-            archived_at: record.archived_at(),
-            message_id: diagnosis.properties.message_id.map(text),
-            size: record.message.body.size(),
-            signature: diagnosis.signature,
-            uninterpreted: record.uninterpreted,
-            copies: 1,
-            delivery: record.delivery.clone(),
-            batch: batch.clone(),
-        }
+#[derive(Debug)]
+pub struct Results {
+    pub hits: Vec<Hit>,
+    /// How many messages match, whatever the limit.
+    pub total: u64,
+    pub coverage: Coverage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Order {
+    /// By time of death.
+    OldestFirst,
+    NewestFirst,
+    Archived,
+}
+
+impl<'a> Search<'a> {
+    pub fn new(archive: &'a Archive, filter: &Filter) -> Result<Self, BadFilter> {
+        Ok(Search {
+            archive,
+            criteria: Criteria::new(filter)?,
+            journal: None,
+            progress: Box::new(|_, _| ()),
+        })
     }
-}
 
-pub fn search(archive: &Archive) -> Result<Results, ReadError> {
-    let inventory = archive.inventory()?;
-    let strays = inventory.strays.iter().map(|key| archive.stray(key));
-    let (mut hits, mut unreadable) = (Vec::new(), strays.collect::<Vec<_>>());
-    let read = |key: &BatchKey| {
-        let batch = Arc::new(key.clone());
-        Ok(archive
-            .read_batch(key)?
-            .iter()
-            .map(|record| Hit::of(record, &batch))
-            .collect::<Vec<_>>())
-    };
-    let Ok(()) = parallel::for_each(&inventory.batches, READERS, read, |_, result| {
-        match result {
-            Ok(batch) => hits.extend(batch),
-            Err(error) => unreadable.push(error),
-        }
-        Ok::<_, Infallible>(())
-    });
-    hits.sort_by(|a, b| archive_order(a).cmp(&archive_order(b)));
-    fold_copies(archive, &mut hits, &mut unreadable);
-    hits.sort_by_key(|hit| hit.died_at);
-    Ok(Results { hits, unreadable })
-}
-
-fn archive_order(hit: &Hit) -> (Timestamp, &str, u64, RecordId) {
-    (hit.archived_at, &hit.delivery.session, hit.delivery.sequence, hit.id)
-}
-
-fn fold_copies(archive: &Archive, hits: &mut Vec<Hit>, unreadable: &mut Vec<ReadError>) {
-    let mut alike: HashMap<_, Vec<usize>> = HashMap::new();
-    for (index, hit) in hits.iter().enumerate() {
-        alike.entry(hit.delivery.fingerprint).or_default().push(index);
+    /// `progress` is told how many records are done, and how many there are.
+    pub fn with_progress(self, progress: impl Fn(u64, u64) + 'a) -> Self {
+        Search { progress: Box::new(progress), ..self }
     }
-    let mut doubts = Doubts::new(archive);
-    for group in alike.values().filter(|group| group.len() > 1) {
-        let deliveries: Vec<_> = group.iter().map(|&index| &hits[index].delivery).collect();
-        match copies::fold(&deliveries, |copy| doubts.in_doubt(&hits[group[copy]].batch)) {
-            Ok(messages) => {
-                for copies in messages {
-                    copies.iter().for_each(|&copy| hits[group[copy]].copies = 0);
-                    hits[group[copies[0]]].copies = copies.len();
-                }
+
+    /// Takes the states from `journal`, instead of loading it.
+    pub fn with_journal(self, journal: &'a Journal) -> Self {
+        Search { journal: Some(journal), ..self }
+    }
+
+    /// Streams the matches, in no particular order.
+    pub fn for_each(&self, mut take: impl FnMut(Hit)) -> Result<Coverage, ReadError> {
+        scan::run(self, false, &mut |hit, _| take(hit))
+    }
+
+    /// Like [`Search::for_each`], with each whole record. It reads far more.
+    pub fn for_each_record(
+        &self,
+        mut take: impl FnMut(Hit, &Record),
+    ) -> Result<Coverage, ReadError> {
+        scan::run(self, true, &mut |hit, record| take(hit, record.expect("it was asked for")))
+    }
+
+    /// The first `limit` matches in `order`. Memory grows with the limit, not with the matches.
+    pub fn list(&self, order: Order, limit: Option<usize>) -> Result<Results, ReadError> {
+        self.list_where(order, limit, |_| true)
+    }
+
+    /// Lists only the matches that `keep` takes, such as those past the end of the previous page.
+    /// The total counts the others too.
+    pub fn list_where(
+        &self,
+        order: Order,
+        limit: Option<usize>,
+        mut keep: impl FnMut(&Hit) -> bool,
+    ) -> Result<Results, ReadError> {
+        let (mut hits, mut total, limit) = (Vec::new(), 0, limit.unwrap_or(usize::MAX));
+        let mut cutoff = None;
+        let coverage = self.for_each(|hit| {
+            total += 1;
+            if keep(&hit) && cutoff.as_ref().is_none_or(|last| order.compare(&hit, last).is_lt()) {
+                hits.push(hit);
             }
-            // Showing a copy twice hides nothing.
-            Err(error) => {
-                unreadable.push(error);
-                break;
+            if hits.len() > limit.saturating_add(limit / 4) {
+                hits.select_nth_unstable_by(limit, |a, b| order.compare(a, b));
+                cutoff = hits.drain(limit..).next();
             }
+        })?;
+        hits.sort_unstable_by(|a, b| order.compare(a, b));
+        hits.truncate(limit);
+        Ok(Results { hits, total, coverage })
+    }
+}
+
+impl Order {
+    pub fn compare(self, a: &Hit, b: &Hit) -> Ordering {
+        let as_archived = || a.archive_order().cmp(&b.archive_order());
+        match self {
+            Order::OldestFirst => a.died_at.cmp(&b.died_at).then_with(as_archived),
+            Order::NewestFirst => Order::OldestFirst.compare(b, a),
+            Order::Archived => as_archived(),
         }
     }
-    hits.retain(|hit| hit.copies > 0);
 }

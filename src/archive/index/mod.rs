@@ -1,1 +1,5 @@
-//! Derived data that makes reading fast.
+//! Indexes: derived data that makes searches quick (docs/indexes.md).
+
+mod cause;
+
+pub use cause::Cause;

@@ -1,0 +1,120 @@
+//! A [`Filter`], checked and compiled.
+
+use std::collections::HashSet;
+
+use globset::{GlobBuilder, GlobSet};
+use jiff::Timestamp;
+
+use super::content::ContentTest;
+use super::filter::{BadFilter, Filter};
+use crate::archive::id::RecordId;
+use crate::archive::index::Cause;
+use crate::archive::journal::State;
+use crate::archive::keys::QueuePath;
+use crate::message::signature::Signature;
+
+const REASONS: [&str; 4] = ["rejected", "expired", "maxlen", "delivery_limit"];
+
+pub struct Criteria {
+    since: Timestamp,
+    until: Timestamp,
+    pub archived_since: Timestamp,
+    dlq: Names,
+    origin_queue: Names,
+    reasons: Vec<String>,
+    signatures: Vec<Signature>,
+    states: Vec<State>,
+    message_ids: Vec<String>,
+    pub ids: HashSet<RecordId>,
+    /// The filters that need the message itself.
+    pub content: Option<ContentTest>,
+}
+
+impl Criteria {
+    pub fn new(filter: &Filter) -> Result<Self, BadFilter> {
+        let since = filter.since.map_or(Timestamp::MIN, |time| time.0);
+        let until = filter.until.map_or(Timestamp::MAX, |time| time.0);
+        if since >= until {
+            return Err(BadFilter(format!("--since {since:.0} is not before --until {until:.0}")));
+        }
+        let mut message_ids = filter.message_id.clone();
+        message_ids.sort_unstable();
+        Ok(Criteria {
+            since,
+            until,
+            archived_since: filter.archived_since.map_or(Timestamp::MIN, |time| time.0),
+            dlq: Names::new("--dlq", &filter.dlq)?,
+            origin_queue: Names::new("--origin-queue", &filter.origin_queue)?,
+            reasons: filter.reason.iter().map(|text| reason(text)).collect::<Result<_, _>>()?,
+            signatures: filter.signature.clone(),
+            states: filter.state.clone(),
+            message_ids,
+            ids: filter.id.iter().copied().collect(),
+            content: ContentTest::new(filter)?,
+        })
+    }
+
+    pub fn may_be_in(&self, queue: &QueuePath) -> bool {
+        let has_id = self.ids.iter().any(|id| id.batch.may_be_in(queue.as_str()));
+        (has_id || self.ids.is_empty())
+            && queue.queue_name().is_none_or(|name| self.dlq.admit(Some(&name)))
+    }
+
+    /// Whether a death between these times, both included, can match.
+    pub fn admits_deaths(&self, first: Timestamp, last: Timestamp) -> bool {
+        last >= self.since && first < self.until
+    }
+
+    pub fn admits_cause(&self, cause: &Cause) -> bool {
+        let is_reason = |name: &String| Some(name) == cause.reason.as_deref().map(spelled).as_ref();
+        self.dlq.admit(Some(&cause.place.dlq))
+            && self.origin_queue.admit(cause.origin_queue.as_deref())
+            && (self.reasons.is_empty() || self.reasons.iter().any(is_reason))
+            && (self.signatures.is_empty()
+                || cause.signature.is_some_and(|signature| self.signatures.contains(&signature)))
+    }
+
+    pub fn admits_state(&self, state: State) -> bool {
+        self.states.is_empty() || self.states.contains(&state)
+    }
+
+    pub fn admits_message_id(&self, id: Option<&str>) -> bool {
+        let is_wanted = |id| self.message_ids.binary_search_by(|one| one.as_str().cmp(id)).is_ok();
+        self.message_ids.is_empty() || id.is_some_and(is_wanted)
+    }
+}
+
+fn spelled(reason: &str) -> String {
+    reason.trim().to_ascii_lowercase().replace('-', "_")
+}
+
+/// A misspelt reason must not read as "nothing died".
+fn reason(text: &str) -> Result<String, BadFilter> {
+    Some(spelled(text)).filter(|reason| REASONS.contains(&reason.as_str())).ok_or_else(|| {
+        BadFilter(format!("--reason {text}: the reasons are {}", REASONS.join(", ")))
+    })
+}
+
+/// Queue names or globs. A name such as `jobs[1]` also stands for itself.
+struct Names {
+    literal: Vec<String>,
+    globs: GlobSet,
+}
+
+impl Names {
+    fn new(option: &str, patterns: &[String]) -> Result<Self, BadFilter> {
+        let bad = |error| {
+            BadFilter(format!("{option}: {error}; a backslash makes the next character literal"))
+        };
+        let mut globs = GlobSet::builder();
+        for pattern in patterns {
+            globs.add(GlobBuilder::new(pattern).build().map_err(bad)?);
+        }
+        Ok(Names { literal: patterns.to_vec(), globs: globs.build().map_err(bad)? })
+    }
+
+    fn admit(&self, name: Option<&str>) -> bool {
+        let is_named = |name| self.literal.iter().any(|it| it == name) || self.globs.is_match(name);
+        self.literal.is_empty() || name.is_some_and(is_named)
+    }
+}

@@ -1,0 +1,176 @@
+//! Finds TEXT in bytes, in streams and in properties.
+
+use std::io::{self, Read};
+
+use regex::bytes::{Regex, RegexBuilder};
+
+use super::filter::BadFilter;
+use crate::message::properties::Properties;
+use crate::message::table::{Table, Value};
+
+/// A stream is searched in windows that overlap by this much, which bounds a match's length there.
+const OVERLAP_BYTES: usize = 64 << 10;
+const WINDOW_BYTES: usize = 1 << 20;
+/// Even in JSON's longest escapes, TEXT fits in the overlap.
+const MAX_TEXT_BYTES: usize = 8 << 10;
+/// One character, so that `^`, `$` and `\b` do not take a window's edge for the stream's.
+const CONTEXT_BYTES: usize = 4;
+/// Tables nested more deeply are searched as plain bytes.
+const MAX_DEPTH: u8 = 32;
+
+pub struct Text {
+    pattern: Regex,
+    /// It cannot match inside a number or a flag, so encoded properties must hold it as it is.
+    only_in_strings: bool,
+}
+
+impl Text {
+    pub fn new(text: &str, is_regex: bool, ignore_case: bool) -> Result<Self, BadFilter> {
+        if text.len() > MAX_TEXT_BYTES {
+            return Err(BadFilter(format!("TEXT is longer than {MAX_TEXT_BYTES} bytes")));
+        }
+        let source = if is_regex { text.to_owned() } else { regex::escape(text) };
+        let pattern = RegexBuilder::new(&source).case_insensitive(ignore_case).build();
+        let pattern = pattern.map_err(|error| {
+            let report = error.to_string();
+            let cause = report.lines().last().unwrap_or_default().trim_start_matches("error: ");
+            BadFilter(format!("TEXT is not a usable regular expression: {cause}"))
+        })?;
+        let may_be_scalar = text.bytes().all(|byte| b"0123456789.-+eE".contains(&byte))
+            || ["true", "false", "null"].iter().any(|word| pattern.is_match(word.as_bytes()));
+        Ok(Text { pattern, only_in_strings: !is_regex && !may_be_scalar })
+    }
+
+    /// Also where JSON's escapes hide it: many encoders write `é` as `\u00e9`.
+    pub fn is_in(&self, bytes: &[u8]) -> bool {
+        self.pattern.is_match(bytes)
+            || has_escapes(bytes) && self.pattern.is_match(&unescape(bytes))
+    }
+
+    pub fn is_in_stream(&self, mut input: impl Read) -> io::Result<bool> {
+        let (mut window, mut start) = (Vec::new(), 0);
+        loop {
+            let is_last =
+                input.by_ref().take(WINDOW_BYTES as u64).read_to_end(&mut window)? < WINDOW_BYTES;
+            let is_in = |bytes: &[u8]| {
+                // A short match at the edge is judged in the next window, with what follows it.
+                self.pattern.find_at(bytes, start).is_some_and(|found| {
+                    is_last
+                        || found.end() + CONTEXT_BYTES <= bytes.len()
+                        || found.len() + 2 * CONTEXT_BYTES > OVERLAP_BYTES
+                })
+            };
+            let found = is_in(&window) || has_escapes(&window) && is_in(&unescape(&window));
+            if found || is_last {
+                return Ok(found);
+            }
+            window.drain(..window.len() - OVERLAP_BYTES);
+            start = CONTEXT_BYTES;
+        }
+    }
+
+    /// In values only: every dead letter has a header named `x-death`.
+    pub fn is_in_properties(&self, encoded: &[u8]) -> bool {
+        if self.only_in_strings && !self.is_in(encoded) {
+            return false;
+        }
+        let Some(all) = Properties::parse(encoded) else { return self.is_in(encoded) };
+        let strings = [
+            all.message_id,
+            all.correlation_id,
+            all.kind,
+            all.app_id,
+            all.user_id,
+            all.reply_to,
+            all.content_type,
+            all.content_encoding,
+            all.expiration,
+            all.cluster_id,
+        ];
+        let numbers = [all.timestamp, all.priority.map(u64::from)];
+        strings.into_iter().flatten().any(|value| self.is_in(value))
+            || numbers.into_iter().flatten().any(|value| self.is_in(value.to_string().as_bytes()))
+            || self.is_in_table(all.headers(), 0)
+    }
+
+    fn is_in_table(&self, table: Table, depth: u8) -> bool {
+        let mut unread = table.0;
+        let found = table.entries().any(|entry| {
+            unread = &unread[entry.encoded.len()..];
+            self.is_in_value(entry.value, depth + 1)
+        });
+        found || !unread.is_empty() && self.is_in(unread)
+    }
+
+    fn is_in_value(&self, value: Value, depth: u8) -> bool {
+        match value {
+            Value::Text(bytes) | Value::Bytes(bytes) => self.is_in(bytes),
+            Value::Table(table) if depth >= MAX_DEPTH => self.is_in(table.0),
+            Value::Array(array) if depth >= MAX_DEPTH => self.is_in(array.0),
+            Value::Table(table) => self.is_in_table(table, depth),
+            Value::Array(array) => array.values().any(|value| self.is_in_value(value, depth + 1)),
+            Value::Void => false,
+            scalar => self.is_in(scalar.to_text().as_bytes()),
+        }
+    }
+}
+
+fn has_escapes(bytes: &[u8]) -> bool {
+    memchr::memchr(b'\\', bytes).is_some()
+}
+
+/// Undoes JSON's escapes and leaves all else, so it works on a fragment or on broken JSON.
+fn unescape(mut rest: &[u8]) -> Vec<u8> {
+    let mut plain = Vec::with_capacity(rest.len());
+    while let Some(at) = memchr::memchr(b'\\', rest) {
+        plain.extend_from_slice(&rest[..at]);
+        let (character, length) = escaped(&rest[at..]).unwrap_or(('\\', 1));
+        plain.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
+        rest = &rest[at + length..];
+    }
+    plain.extend_from_slice(rest);
+    plain
+}
+
+/// The character that an escape stands for, and the escape's length.
+fn escaped(bytes: &[u8]) -> Option<(char, usize)> {
+    let unit = |at: usize| {
+        let digits = bytes.get(at..at + 6)?.strip_prefix(b"\\u")?;
+        hex::FromHex::from_hex(digits).map(u16::from_be_bytes).ok()
+    };
+    Some(match *bytes.get(1)? {
+        literal @ (b'"' | b'\\' | b'/') => (literal.into(), 2),
+        b'n' => ('\n', 2),
+        b'r' => ('\r', 2),
+        b't' => ('\t', 2),
+        _ => {
+            let character = char::decode_utf16([0, 6].into_iter().map_while(unit)).next()?.ok()?;
+            (character, 6 * character.len_utf16())
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_is_found_across_the_edge_of_a_window() {
+        let text = Text::new("né😀dle", false, false).unwrap();
+        for written in ["né😀dle", r"n\u00e9\ud83d\ude00dle"] {
+            for before in WINDOW_BYTES - written.len() - 5..=WINDOW_BYTES {
+                let stream = [&vec![b'.'; before], written.as_bytes(), b"......"].concat();
+                assert!(text.is_in_stream(&stream[..]).unwrap(), "{written} at {before}");
+            }
+        }
+    }
+
+    #[test]
+    fn anchors_mean_the_ends_of_a_stream_and_not_of_a_window() {
+        let stream = [b"<", &vec![b'a'; 2 * WINDOW_BYTES][..], b">"].concat();
+        let found = |regex| Text::new(regex, true, false).unwrap().is_in_stream(&stream[..]);
+        for (regex, expected) in [("^a", false), ("a$", false), ("^<a", true), ("a>$", true)] {
+            assert_eq!(found(regex).unwrap(), expected, "{regex}");
+        }
+    }
+}
