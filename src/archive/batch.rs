@@ -1,6 +1,6 @@
 //! A batch: records, one a line, in one gzip member whose checksum is part of its key.
 
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader};
 
 use flate2::bufread::GzDecoder;
 
@@ -14,14 +14,13 @@ pub struct BatchWriter {
     queue: QueuePath,
     name: BatchName,
     records: u32,
-    line: Vec<u8>,
     gzip: GzipWriter<Vec<u8>>,
 }
 
 impl BatchWriter {
     pub fn new(queue: QueuePath, archived_at: jiff::Timestamp) -> io::Result<Self> {
         let (name, gzip) = (queue.batch_name(archived_at), GzipWriter::new(Vec::new())?);
-        Ok(BatchWriter { queue, name, records: 0, line: Vec::new(), gzip })
+        Ok(BatchWriter { queue, name, records: 0, gzip })
     }
 
     /// The id that the next record must carry.
@@ -31,10 +30,8 @@ impl BatchWriter {
 
     pub fn push(&mut self, record: &Record, diagnosis: Option<&Diagnosis>) -> io::Result<()> {
         debug_assert_eq!(record.id, self.next_id());
-        self.line.clear();
-        record.write_line(diagnosis, &mut self.line)?;
         self.records += 1;
-        self.gzip.write_all(&self.line)
+        record.write_line(diagnosis, &mut self.gzip)
     }
 
     pub fn finish(self) -> io::Result<(BatchKey, Vec<u8>)> {

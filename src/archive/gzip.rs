@@ -82,6 +82,15 @@ impl<W: Write> Write for GzipWriter<W> {
         Ok(taken)
     }
 
+    #[inline]
+    fn write_all(&mut self, mut bytes: &[u8]) -> io::Result<()> {
+        while bytes.len() > BLOCK_BYTES - self.block.len() {
+            bytes = &bytes[self.write(bytes)?..];
+        }
+        self.block.extend_from_slice(bytes);
+        Ok(())
+    }
+
     fn flush(&mut self) -> io::Result<()> {
         self.out.flush()
     }

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use tempfile::NamedTempFile;
 
 use super::budget::Permit;
+use super::machine::{Blame, Letter};
 use super::parcel::Taken;
 use super::spool::{self, SpoolFile};
 use super::workers::Shared;
@@ -122,6 +123,12 @@ impl Intake {
             frame.consume(count);
         }
         Ok(())
+    }
+
+    /// What to make of it if the connection ends now.
+    pub fn blame(&self) -> Blame {
+        let cut_off = |draft: &Draft| Blame::CutOff { returns: draft.taken.returns() };
+        self.draft.as_ref().map_or(Blame::Unknown, cut_off)
     }
 
     pub fn is_complete(&self) -> bool {

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::Input;
 use super::intake::{Inlet, Intake, MEMORY_BYTES, Sizes};
+use super::machine::Blame;
 use super::parcel::Taken;
 use super::workers::Shared;
 use crate::amqp::frame::Frame;
@@ -41,7 +42,7 @@ pub enum News {
         address: String,
         error: Error,
         failures: u32,
-        arriving_on: Option<u16>,
+        arriving_on: Option<(u16, Blame)>,
     },
     Traffic(Vec<(u16, Traffic)>),
 }
@@ -122,7 +123,7 @@ impl<'a> Reader<'a> {
         Reader { link, receiver, channels: HashMap::new(), unsent: Vec::new(), unsent_bytes: 0 }
     }
 
-    fn read_to_end(mut self) -> (Error, Option<u16>) {
+    fn read_to_end(mut self) -> (Error, Option<(u16, Blame)>) {
         let error = loop {
             if let Err(error) = self.read_frame() {
                 break error;
@@ -137,8 +138,11 @@ impl<'a> Reader<'a> {
             }
         };
         self.send();
-        let busy = |channel: &Channel| channel.announced.is_some() || channel.intake.is_some();
-        (error, self.channels.iter().find(|(_, channel)| busy(channel)).map(|(&number, _)| number))
+        let blame = |channel: &Channel| {
+            let announced = channel.announced.as_ref().map(|_| Blame::Unknown);
+            channel.intake.as_ref().map(Intake::blame).or(announced)
+        };
+        (error, self.channels.iter().find_map(|(&number, channel)| Some((number, blame(channel)?))))
     }
 
     fn send(&mut self) {
@@ -165,10 +169,10 @@ impl<'a> Reader<'a> {
                     self.send();
                 }
                 let channel = self.channels.get_mut(&number).ok_or(OUT_OF_TURN)?;
-                let deliver = channel.announced.take().ok_or(OUT_OF_TURN)?;
+                let deliver = channel.announced.clone().ok_or(OUT_OF_TURN)?;
                 let intake =
                     Intake::begin(deliver, sizes, &mut self.receiver, &channel.inlet, shared)?;
-                channel.intake = Some(intake);
+                (channel.announced, channel.intake) = (None, Some(intake));
                 channel
             }
             Frame::Body { size } => {

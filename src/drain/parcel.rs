@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::budget::Permit;
-use super::machine::Contents;
+use super::machine::{Contents, Letter};
 use super::notice::Cause;
 use super::spool::{Spool, SpoolFile};
 use crate::archive::batch::{self, BatchWriter};
@@ -15,6 +15,9 @@ use crate::archive::keys::{BatchKey, QueuePath};
 use crate::archive::record::{Delivery, Place, Record};
 use crate::message::Message;
 use crate::message::diagnosis::Diagnosis;
+use crate::message::fingerprint::{DELIVERY_COUNT_HEADERS, Fingerprint};
+use crate::message::properties::Properties;
+use crate::message::table::Value;
 use crate::store::{Content, Store, StoreError};
 
 /// A message that has been received whole.
@@ -26,6 +29,22 @@ pub struct Taken {
     /// One for each of `message.blobs()`.
     pub files: Vec<SpoolFile>,
     pub _memory: Permit,
+}
+
+impl Letter for Taken {
+    fn returns(&self) -> u32 {
+        let properties = Properties::parse(&self.message.properties).unwrap_or_default();
+        let count = properties.headers().entries().find(|it| it.name == DELIVERY_COUNT_HEADERS[0]);
+        match count.map(|entry| entry.value) {
+            // On a first delivery, it is the publisher's header and not the broker's.
+            Some(Value::Int(count)) if self.redelivered => count.try_into().unwrap_or(u32::MAX),
+            _ => 0,
+        }
+    }
+
+    fn fingerprint(&self) -> Fingerprint {
+        Fingerprint::of(&self.message, [""; 3])
+    }
 }
 
 /// All that is known about a batch without reading it.

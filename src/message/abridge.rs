@@ -19,6 +19,7 @@ const MAX_VALUE_BYTES: u64 = 32 << 10;
 const MAX_TABLE_BYTES: usize = 128 << 10;
 /// Death headers still fit when other headers have used up `MAX_TABLE_BYTES`.
 const DEATH_RESERVE_BYTES: usize = 64 << 10;
+const MAX_COUNTS_BYTES: usize = 256;
 /// The properties after the headers are short strings and numbers.
 const MAX_TAIL_BYTES: u64 = 4096;
 
@@ -43,7 +44,7 @@ pub fn abridge(mut input: impl Read) -> io::Result<Vec<u8>> {
 }
 
 fn abridge_table(mut input: io::Take<impl Read>) -> io::Result<Vec<u8>> {
-    let (mut table, mut piece) = (Vec::new(), Vec::new());
+    let (mut table, mut counts, mut piece) = (Vec::new(), Vec::new(), Vec::new());
     // A sum does not depend on the order, which a redelivery may change.
     let mut sum = 0u128;
     while input.limit() > 0 {
@@ -75,6 +76,10 @@ fn abridge_table(mut input: io::Take<impl Read>) -> io::Result<Vec<u8>> {
         }
 
         if DELIVERY_COUNT_HEADERS.contains(&name.as_slice()) {
+            // They must not decide what else fits, which would change the fingerprint.
+            if counts.len() + entry.len() <= MAX_COUNTS_BYTES {
+                counts.extend_from_slice(&entry);
+            }
             continue;
         }
         let digest = hash.finalize();
@@ -85,6 +90,7 @@ fn abridge_table(mut input: io::Take<impl Read>) -> io::Result<Vec<u8>> {
             table.extend_from_slice(&entry);
         }
     }
+    table.append(&mut counts);
     put_entry(&mut table, ABRIDGED_HEADER, Value::Text(format!("{sum:032x}").as_bytes()));
     Ok(table)
 }

@@ -7,7 +7,7 @@ use super::Daemon;
 use crate::amqp::Error;
 use crate::amqp::method::{Incoming, Method};
 use crate::drain::link::{LinkId, News, Traffic};
-use crate::drain::machine::{Event, ParcelId, QueueId, Refusal};
+use crate::drain::machine::{Blame, Event, ParcelId, QueueId, Refusal};
 use crate::drain::parcel::Label;
 use crate::drain::workers::{Done, Outcome};
 use crate::drain::{Input, Notice};
@@ -57,7 +57,7 @@ impl Daemon<'_> {
                 }
                 let was_up = outlet.is_up();
                 outlet.hang_up();
-                let culprit = arriving_on.and_then(|channel| outlet.queue_on(channel));
+                let culprit = arriving_on.map(|(channel, blame)| (outlet.queue_on(channel), blame));
                 let (vhost, queues) = (&outlet.vhost.clone(), outlet.queues.clone());
                 if was_up || !self.shared.is_stopping() {
                     self.notify(Notice::Disconnected {
@@ -69,8 +69,12 @@ impl Daemon<'_> {
                 }
                 let locked_out = self.until_empty && error.is_refusal();
                 for id in queues {
-                    let bystander = culprit.is_some_and(|culprit| culprit != id);
-                    self.tell(id, Event::Disconnected { bystander });
+                    let blame = match culprit {
+                        Some((queue, blame)) if queue == Some(id) => blame,
+                        Some(_) => Blame::Bystander,
+                        None => Blame::Unknown,
+                    };
+                    self.tell(id, Event::Disconnected(blame));
                     if locked_out {
                         self.machine.retire_queue(id);
                     }

@@ -17,6 +17,7 @@ pub struct OpenBatch<M> {
     messages: Vec<M>,
     tags: Range<u64>,
     pub bytes: u64,
+    pub interpret: bool,
     first_at: Time,
     last_at: Time,
     /// The batch before this one was full.
@@ -32,7 +33,15 @@ pub struct Sealed<M> {
 impl<M> OpenBatch<M> {
     pub fn new() -> Self {
         let (first_at, last_at) = (Time::ZERO, Time::ZERO);
-        OpenBatch { messages: Vec::new(), tags: 0..0, bytes: 0, first_at, last_at, in_burst: false }
+        OpenBatch {
+            messages: Vec::new(),
+            tags: 0..0,
+            bytes: 0,
+            interpret: true,
+            first_at,
+            last_at,
+            in_burst: false,
+        }
     }
 
     pub fn is_empty(&self) -> bool {

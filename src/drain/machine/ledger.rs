@@ -1,20 +1,32 @@
 //! A queue's record of returned messages, kept on disk so that it outlives a crash.
 //!
 //! A quorum queue deletes a message at its 21st return. One that we received whole is safe in the
-//! spool; the danger is to those that were still on their way. Returned messages go back to the
-//! head of the queue, so counting finished messages tells when each return has been worked off.
+//! spool; the danger is to those that were still on their way. Returned messages are delivered
+//! before new ones, so counting finished messages tells when a return has been worked off. Their
+//! order among themselves differs: a classic queue keeps it, and a quorum queue puts the latest
+//! last. So other messages can keep finishing while one fails again and again.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::protocol::Time;
+use super::protocol::{Blame, Letter, Time};
+use crate::message::fingerprint::Fingerprint;
 
 pub const MAX_WINDOW: u32 = 10_000;
-/// From this many returns on, only one message at a time is put at risk.
-const CAREFUL_RETURNS: usize = 5;
-/// No message is taken again after this many, which leaves a few tries to the operator.
-const MAX_RETURNS: usize = 17;
+/// From this many returns of any message on, only one message at a time is put at risk...
+const CAREFUL_RETURNS: u32 = 5;
+/// ...and from this many that hit messages whose own count we never saw.
+const CAREFUL_BLIND_RETURNS: u32 = 8;
+/// The head of the queue is not taken again after this many, which leaves tries to the operator.
+const MAX_RETURNS: u32 = 17;
+/// A message that has gone back this often is not worth the risk of interpreting it. Several
+/// daemons on one queue each see only some of its attempts.
+const LAST_CHANCE_RETURNS: u32 = 15;
+/// How many of a message's returns may be no fault of its own.
+const INNOCENT_RETURNS: u32 = 3;
+/// A higher count was inherited from the queue that the message died in.
+const BROKER_LIMIT: u32 = 20;
 /// Pauses grow so that trouble that passes heals by itself, within the broker's limit.
 const PAUSE_SECONDS: [u64; 4] = [60, 600, 3600, 6 * 3600];
 
@@ -23,9 +35,9 @@ const PAUSE_SECONDS: [u64; 4] = [60, 600, 3600, 6 * 3600];
 pub struct Ledger {
     /// How many messages a crash would return now, at most; 0 if all of them are in the spool.
     pub exposed: u32,
-    finished: u64,
-    /// For each return, the value of `finished` at which its last message will be through.
-    returns: Vec<u64>,
+    /// The message that a crash would be pinned on now.
+    pub on_trial: Option<Fingerprint>,
+    trouble: Trouble,
     /// Since a message was last stored.
     crashes: u32,
     /// Sessions in a row that put messages at risk and received none whole.
@@ -33,23 +45,102 @@ pub struct Ledger {
     paused_until: Option<Time>,
 }
 
+/// What is remembered until every returned message is through.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Trouble {
+    finished: u64,
+    /// For each return, the value of `finished` at which its last message can be through.
+    returns: Vec<u64>,
+    blind_returns: u32,
+    /// The most returns that the broker has reported for a message.
+    most_returns: u32,
+    /// Crashes that were pinned on a message.
+    attempts: Vec<(Fingerprint, u32)>,
+}
+
+/// How a message is to be packed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Handling {
+    Batched,
+    /// Alone, so that a crash counts against it.
+    OnTrial,
+    Uninterpreted,
+}
+
 impl Ledger {
     /// Call on a ledger read from disk: what is still exposed there was lost to a crash.
     pub fn recover(&mut self, now: Time, limit: u32) {
-        if self.exposed > 0 {
-            self.crashes += 1;
-            self.note_return(now, self.crashes > limit, limit);
+        if self.exposed == 0 {
+            return;
+        }
+        self.crashes += 1;
+        let Some(suspect) = self.on_trial.take() else {
+            return self.count_return(now, self.crashes > limit, limit);
+        };
+        let attempts = self.attempts(suspect) + 1;
+        self.trouble.attempts.retain(|(other, _)| *other != suspect);
+        self.trouble.attempts.push((suspect, attempts));
+        if self.exposed > 1 || self.returns_at_head() == 0 {
+            self.count_return(now, false, limit);
+        }
+        self.exposed = 0;
+        self.pause(attempts.checked_sub(limit * 2), now);
+    }
+
+    /// A session, or a consumer, ended with messages on their way.
+    pub fn note_return(&mut self, blame: Blame, fruitless: bool, now: Time, limit: u32) {
+        self.count_return(now, fruitless && blame != Blame::Bystander, limit);
+        match blame {
+            Blame::CutOff { returns } if returns <= BROKER_LIMIT => {
+                self.pause((returns + 1).checked_sub(limit + INNOCENT_RETURNS), now);
+            }
+            _ => self.trouble.blind_returns += 1,
         }
     }
 
-    pub fn note_return(&mut self, now: Time, fruitless: bool, limit: u32) {
-        self.returns.push(self.finished + u64::from(std::mem::take(&mut self.exposed)));
-        self.fruitless += u32::from(fruitless);
+    fn count_return(&mut self, now: Time, fruitless: bool, limit: u32) {
+        let exposed = std::mem::take(&mut self.exposed);
+        self.trouble.returns.push(self.trouble.finished + u64::from(exposed));
+        if fruitless {
+            self.fruitless += 1;
+            self.pause(self.fruitless.checked_sub(limit), now);
+        }
         if self.returns_at_head() >= MAX_RETURNS {
             self.paused_until = Some(Time::MAX);
-        } else if fruitless && let Some(pauses) = self.fruitless.checked_sub(limit) {
-            let pause = PAUSE_SECONDS.get(pauses as usize).copied().map(Duration::from_secs);
-            self.paused_until = Some(pause.map_or(Time::MAX, |pause| now + pause));
+        }
+    }
+
+    /// `earlier` pauses had the same cause; `None` means that there is no cause yet.
+    fn pause(&mut self, earlier: Option<u32>, now: Time) {
+        let until = earlier.map(|earlier| match PAUSE_SECONDS.get(earlier as usize) {
+            Some(&seconds) => now + Duration::from_secs(seconds),
+            None => Time::MAX,
+        });
+        self.paused_until = self.paused_until.max(until);
+    }
+
+    /// `alone`: no other message of this queue is being packed or on its way.
+    pub fn admit(&mut self, message: &impl Letter, alone: bool, limit: u32) -> Handling {
+        if self.is_clean() {
+            return Handling::Batched;
+        }
+        let returns = Some(message.returns()).filter(|&count| count <= BROKER_LIMIT).unwrap_or(0);
+        let suspects = alone || !self.trouble.attempts.is_empty();
+        let fingerprint = suspects.then(|| message.fingerprint());
+        let attempts = fingerprint.map_or(0, |fingerprint| self.attempts(fingerprint));
+        let as_bystander = returns.saturating_sub(attempts).min(self.trouble.returns.len() as u32);
+        self.trouble.most_returns = self.trouble.most_returns.max(as_bystander);
+
+        if attempts > 0 || alone {
+            self.on_trial = fingerprint;
+        }
+        if attempts >= limit || returns >= LAST_CHANCE_RETURNS {
+            Handling::Uninterpreted
+        } else if attempts > 0 || alone {
+            Handling::OnTrial
+        } else {
+            Handling::Batched
         }
     }
 
@@ -57,23 +148,11 @@ impl Ledger {
         (self.crashes, self.fruitless) = (0, 0);
     }
 
-    pub fn note_acked(&mut self, count: u64) {
-        if !self.returns.is_empty() {
-            self.finished += count;
-        }
-    }
-
-    /// The broker may have missed the last `count` acknowledgements.
-    pub fn take_back(&mut self, count: u64) {
-        self.finished = self.finished.saturating_sub(count);
-    }
-
-    /// Drops the returns that are worked off even without the last `unheard` acknowledgements.
-    pub fn prune(&mut self, unheard: u64) {
-        let certain = self.finished.saturating_sub(unheard);
-        self.returns.retain(|&through| through > certain);
-        if self.returns.is_empty() {
-            self.finished = 0;
+    /// The broker is known to have heard `count` more acknowledgements.
+    pub fn note_finished(&mut self, count: u64) {
+        self.trouble.finished += count;
+        if self.returns_at_head() == 0 {
+            self.trouble = Trouble::default();
         }
     }
 
@@ -91,7 +170,7 @@ impl Ledger {
     }
 
     pub fn is_clean(&self) -> bool {
-        self.returns.is_empty()
+        self.trouble.returns.is_empty()
     }
 
     pub fn crashes(&self) -> u32 {
@@ -100,13 +179,19 @@ impl Ledger {
 
     /// Shrinks with each return, so that the stretch to be taken one at a time stays short.
     pub fn max_window(&self) -> u32 {
-        match self.returns_at_head() {
-            returns if returns >= CAREFUL_RETURNS || self.crashes > 0 => 1,
-            returns => MAX_WINDOW >> (2 * returns),
-        }
+        let careful = self.crashes > 0
+            || self.returns_at_head().max(self.trouble.most_returns) >= CAREFUL_RETURNS
+            || self.trouble.blind_returns >= CAREFUL_BLIND_RETURNS;
+        if careful { 1 } else { MAX_WINDOW >> (2 * self.returns_at_head()) }
     }
 
-    fn returns_at_head(&self) -> usize {
-        self.returns.iter().filter(|&&through| through > self.finished).count()
+    fn attempts(&self, message: Fingerprint) -> u32 {
+        let known = self.trouble.attempts.iter().find(|(suspect, _)| *suspect == message);
+        known.map_or(0, |(_, attempts)| *attempts)
+    }
+
+    fn returns_at_head(&self) -> u32 {
+        let Trouble { returns, finished, .. } = &self.trouble;
+        returns.iter().filter(|&through| through > finished).count() as u32
     }
 }

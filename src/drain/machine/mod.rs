@@ -20,7 +20,9 @@ use std::time::Duration;
 
 use health::Health;
 pub use ledger::Ledger;
-pub use protocol::{Action, Contents, Event, ParcelId, QueueId, Refusal, Status, Time};
+pub use protocol::{
+    Action, Blame, Contents, Event, Letter, ParcelId, QueueId, Refusal, Status, Time,
+};
 use queue::Queue;
 
 const BUSY_TICK: Duration = Duration::from_millis(20);
@@ -87,7 +89,7 @@ impl<M> Context<'_, M> {
     }
 }
 
-impl<M> Machine<M> {
+impl<M: Letter> Machine<M> {
     pub fn new(settings: Settings, seed: u64) -> Self {
         Machine {
             flight_bytes: flight_bytes(&settings, 1),

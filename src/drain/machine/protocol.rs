@@ -11,14 +11,30 @@ pub type QueueId = usize;
 /// A parcel is a batch on its way to the store. Ids count up within a queue.
 pub type ParcelId = u64;
 
-/// Something that happened to one queue. `M` is a message, which the machine only passes on.
+/// A message. The machine passes it on, and asks about it only after there has been trouble.
+pub trait Letter {
+    /// By the broker's count, which only quorum queues keep.
+    fn returns(&self) -> u32;
+    fn fingerprint(&self) -> Fingerprint;
+}
+
+/// What a queue had to do with the end of its connection.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Blame {
+    /// It ended in the body of one of this queue's messages, which had gone back this often before.
+    CutOff {
+        returns: u32,
+    },
+    /// It ended in another queue's message.
+    Bystander,
+    Unknown,
+}
+
+/// Something that happened to one queue.
 #[derive(Debug)]
 pub enum Event<M> {
     Connected,
-    /// `bystander`: the connection ended in the middle of another queue's message.
-    Disconnected {
-        bystander: bool,
-    },
+    Disconnected(Blame),
     Opened,
     Polled {
         depth: Option<u32>,

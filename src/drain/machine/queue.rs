@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::Context;
 use super::batch::OpenBatch;
-use super::ledger::Ledger;
+use super::ledger::{Handling, Ledger};
 use super::parcels::{Overview, Parcels};
-use super::protocol::{Action, Contents, Event, ParcelId, Refusal, Status, Time};
+use super::protocol::{Action, Blame, Contents, Event, Letter, ParcelId, Refusal, Status, Time};
 use super::session::{Consumer, Session};
 use super::window::{Conditions, Window};
 use crate::backoff::backoff;
@@ -51,7 +51,7 @@ pub struct Queue<M> {
     pub status: Status,
 }
 
-impl<M> Queue<M> {
+impl<M: Letter> Queue<M> {
     pub fn new(saved_ledger: Ledger, cx: &mut Context<M>) -> Self {
         let mut ledger = saved_ledger.clone();
         ledger.recover(cx.now, cx.settings.delivery_limit);
@@ -94,15 +94,15 @@ impl<M> Queue<M> {
     pub fn handle(&mut self, event: Event<M>, cx: &mut Context<M>) {
         match event {
             Event::Connected => self.channel = Channel::Closed,
-            Event::Disconnected { bystander } => {
-                self.end_session(false, !bystander, cx);
+            Event::Disconnected(blame) => {
+                self.end_session(false, blame, cx);
                 self.channel = Channel::Disconnected;
             }
             Event::Opened if matches!(self.channel, Channel::Opening) => {
                 self.channel = Channel::Open(Box::new(Session::new(cx.now)));
             }
             Event::Closed if self.session().is_some_and(|session| session.closing) => {
-                self.end_session(true, true, cx);
+                self.end_session(true, Blame::Unknown, cx);
             }
             Event::ClosedByBroker(refusal) => self.closed_by_broker(refusal, cx),
 
@@ -139,11 +139,15 @@ impl<M> Queue<M> {
                 session.end_message(tag, cx.now);
                 (session.received_whole, self.refusals) = (true, 0);
                 self.window.observe(bytes);
-                if large {
+                let alone = session.window == 1 && self.batch.is_empty() && !self.overview.packing;
+                let handling = self.ledger.admit(&message, alone, cx.settings.delivery_limit);
+                let apart = large || handling != Handling::Batched;
+                if apart {
                     self.seal(false, cx);
                 }
                 self.batch.push(tag, bytes, message, cx.now);
-                if large || self.batch.is_full(self.window.target(&self.ledger, cx), cx) {
+                self.batch.interpret = handling != Handling::Uninterpreted;
+                if apart || self.batch.is_full(self.window.target(&self.ledger, cx), cx) {
                     self.seal(true, cx);
                 }
             }
@@ -157,8 +161,7 @@ impl<M> Queue<M> {
                 self.seal(false, cx);
             }
             Event::Polled { depth } => {
-                session.polled(depth, cx);
-                self.ledger.prune(session.acked - session.heard);
+                self.ledger.note_finished(session.polled(depth, cx));
                 if session.credit().is_some() {
                     self.refusals = 0;
                 }
@@ -178,8 +181,7 @@ impl<M> Queue<M> {
             session.tags.add(sealed.tags.clone());
         }
         let parcel = self.parcels.add(Some(sealed.tags), sealed.bytes, cx.now);
-        let interpret = self.ledger.crashes() < cx.settings.delivery_limit;
-        cx.act(Action::Pack { parcel, messages: sealed.messages, interpret });
+        cx.act(Action::Pack { parcel, messages: sealed.messages, interpret: self.batch.interpret });
     }
 
     fn session(&mut self) -> Option<&mut Session> {
@@ -208,7 +210,7 @@ impl<M> Queue<M> {
         if refusal == Refusal::Consumer && self.session().is_some_and(|s| s.last_tag == 0) {
             self.ledger.exposed = 0;
         }
-        self.end_session(false, true, cx);
+        self.end_session(false, Blame::Unknown, cx);
         if refusal == Refusal::Inspection {
             self.may_inspect = false;
         } else {
@@ -217,24 +219,24 @@ impl<M> Queue<M> {
         }
     }
 
-    fn end_session(&mut self, clean: bool, blamed: bool, cx: &mut Context<M>) {
+    fn end_session(&mut self, clean: bool, blame: Blame, cx: &mut Context<M>) {
         self.seal(false, cx);
         self.parcels.end_session();
         self.looks_empty = false;
         let Channel::Open(session) = std::mem::replace(&mut self.channel, Channel::Closed) else {
             return;
         };
-        if !clean {
-            self.ledger.take_back(session.acked - session.heard);
+        if clean {
+            self.ledger.note_finished(session.acked - session.heard);
         }
         if self.ledger.exposed > 0 || session.arriving || session.shed {
             self.ledger.exposed = self.ledger.exposed.max(session.outstanding());
-            let fruitless = blamed && !session.received_whole;
-            self.ledger.note_return(cx.now, fruitless, cx.settings.delivery_limit);
+            let fruitless = !session.received_whole;
+            self.ledger.note_return(blame, fruitless, cx.now, cx.settings.delivery_limit);
             // Bystanders get the new connection to themselves for a moment.
-            self.open_at = cx.now + REOPEN[0] * if fruitless { 5 } else { 0 };
+            self.open_at =
+                cx.now + REOPEN[0] * if fruitless && blame != Blame::Bystander { 5 } else { 0 };
         }
-        self.ledger.prune(0);
         session.end(clean, cx);
     }
 
@@ -282,7 +284,9 @@ impl<M> Queue<M> {
                 ledger: &mut self.ledger,
             };
             more_coming = self.window.advance(session, conditions, cx);
-            self.ledger.note_acked(session.acknowledge(ending, cx));
+            // Waiting for a gap to close is pointless when no upload will close it.
+            let hurry = self.overview.moving == 0 || self.overview.held > 0 || session.shed;
+            session.acknowledge(hurry || cx.out_of_time(), cx);
         }
         let starved = !more_coming && (self.overview.moving == 0 || ending);
         if !self.batch.is_empty() && (starved || self.batch.is_due(cx)) {
@@ -298,10 +302,13 @@ impl<M> Queue<M> {
             true => self.ledger.exposed.max(session.outstanding()),
             false => 0,
         };
+        if !self.overview.packing {
+            self.ledger.on_trial = None;
+        }
         if session.closing {
             return;
         }
-        if ending && !consuming && !session.arriving && parcels_at_rest {
+        if ending && !consuming && !session.arriving && parcels_at_rest && session.may_close(cx) {
             session.closing = true;
             return cx.act(Action::Close);
         }

@@ -10,6 +10,7 @@ use super::tags::Tags;
 /// The broker writes acknowledgements to disk lazily. One that it has had for this long counts as
 /// taken even if the broker then crashes.
 const ACK_SETTLES_AFTER: Duration = Duration::from_secs(5);
+const FLOOD_DRAINS_AFTER: Duration = Duration::from_secs(1);
 const BUSY_POLL: Duration = Duration::from_secs(1);
 const IDLE_POLL: Duration = Duration::from_secs(15);
 const EAGER_POLL: Duration = Duration::from_millis(20);
@@ -150,12 +151,10 @@ impl Session {
         u32::try_from(self.last_tag - self.acked).unwrap_or(u32::MAX).saturating_add(unseen)
     }
 
-    /// Returns how many messages it acknowledged.
-    pub fn acknowledge<M>(&mut self, hurry: bool, cx: &mut Context<M>) -> u64 {
+    pub fn acknowledge<M>(&mut self, hurry: bool, cx: &mut Context<M>) {
         if self.credit().is_some_and(|credit| credit.leaving_since.is_some()) {
-            return 0;
+            return;
         }
-        let before = self.acked;
         for (parcel, tags) in self.tags.acknowledge(hurry, cx) {
             self.acked += tags.end - tags.start;
             self.unsettled.push_back((cx.now, parcel));
@@ -164,7 +163,12 @@ impl Session {
             }
             self.stir(cx.now);
         }
-        self.acked - before
+    }
+
+    /// A quorum queue's channel holds back a flood of acknowledgements, and drops them on closing.
+    pub fn may_close<M>(&self, cx: &Context<M>) -> bool {
+        let drained = self.tags.flooded_at.is_none_or(|at| cx.now >= at + FLOOD_DRAINS_AFTER);
+        drained && self.tags.awaiting_ack().next().is_none() || cx.out_of_time()
     }
 
     /// `count_acks`: the ledger is waiting to learn what the broker has heard.
@@ -185,9 +189,10 @@ impl Session {
         }
     }
 
-    pub fn polled<M>(&mut self, depth: Option<u32>, cx: &mut Context<M>) {
-        let Some(poll) = self.poll.take() else { return };
-        self.heard = poll.acked;
+    /// Returns how many more acknowledgements the broker is now known to have heard.
+    pub fn polled<M>(&mut self, depth: Option<u32>, cx: &mut Context<M>) -> u64 {
+        let Some(poll) = self.poll.take() else { return 0 };
+        let heard = poll.acked - std::mem::replace(&mut self.heard, poll.acked);
         let settled = |(acked_at, _): &mut (Time, _)| *acked_at + ACK_SETTLES_AFTER <= poll.sent_at;
         while let Some((_, parcel)) = self.unsettled.pop_front_if(settled) {
             cx.act(Action::Settle { parcel, acknowledged: true });
@@ -202,12 +207,14 @@ impl Session {
             let needed = if self.received_whole { IDLE_AFTER } else { IDLE_AFTER_FULL_QUEUE };
             self.idle |= quiet_for >= needed && self.credit().is_some_and(|credit| credit.left > 0);
         }
+        heard
     }
 
     /// `clean`: the broker answered our close, so it has taken every acknowledgement before it.
     pub fn end<M>(self, clean: bool, cx: &mut Context<M>) {
+        let calm = self.tags.flooded_at.is_none_or(|at| cx.now >= at + ACK_SETTLES_AFTER);
         for (_, parcel) in self.unsettled {
-            cx.act(Action::Settle { parcel, acknowledged: clean });
+            cx.act(Action::Settle { parcel, acknowledged: clean && calm });
         }
         for parcel in self.tags.awaiting_ack() {
             cx.act(Action::Settle { parcel, acknowledged: false });

@@ -8,13 +8,17 @@ use super::Context;
 use super::protocol::{Action, ParcelId, Time};
 
 /// Uploads finish out of order. Waiting this long for a gap to close saves thousands of frames.
-const GAP_PATIENCE: Duration = Duration::from_millis(250);
+const GAP_PATIENCE: Duration = Duration::from_secs(2);
+
+const FLOOD: u64 = 16;
 
 #[derive(Debug, Default)]
 pub struct Tags {
     /// Every tag that is received and not acknowledged is in here, in `stored`, or after both.
     unstored: BTreeMap<u64, u64>,
     stored: BTreeMap<u64, StoredRun>,
+    /// When many acknowledgements last went out at once.
+    pub flooded_at: Option<Time>,
 }
 
 #[derive(Debug)]
@@ -57,6 +61,9 @@ impl Tags {
         }
         for tag in beyond.iter().flat_map(|(_, tags)| tags.clone()) {
             cx.act(Action::Ack { tag, multiple: false });
+        }
+        if beyond.iter().map(|(_, tags)| tags.end - tags.start).sum::<u64>() > FLOOD {
+            self.flooded_at = Some(cx.now);
         }
         runs
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::Context;
 use super::ledger::{Ledger, MAX_WINDOW};
 use super::parcels::Overview;
-use super::protocol::Action;
+use super::protocol::{Action, Blame};
 use super::session::{Consumer, Session};
 
 const GROWTH: u32 = 16;
@@ -91,7 +91,7 @@ impl Window {
             return true;
         }
         if !safe && !session.shed {
-            now.ledger.note_return(cx.now, false, cx.settings.delivery_limit);
+            now.ledger.note_return(Blame::Unknown, false, cx.now, cx.settings.delivery_limit);
         }
         self.growing = grow && now.may_consume;
         session.consumer = Consumer::Cancelling;

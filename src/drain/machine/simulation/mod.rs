@@ -1,0 +1,120 @@
+//! Runs the machine against a model of a quorum queue, a store and a spool, under seeded faults.
+
+mod broker;
+mod world;
+
+use std::time::Duration;
+
+use broker::Letter;
+use world::{Fault, World};
+
+const SCHEDULES: u64 = 2000;
+
+fn random_letters(rng: &mut fastrand::Rng, first: usize, count: usize) -> Vec<Letter> {
+    let trouble = rng.u32(20..400);
+    let letter = |id| Letter {
+        id,
+        bytes: if rng.u32(..30) == 0 { rng.u64(2 << 20..6 << 20) } else { rng.u64(500..100_000) },
+        crashes: rng.u32(..trouble) == 0,
+        refused: rng.u32(..trouble) == 0,
+        never_arrives: rng.u32(..trouble * 5) == 0,
+    };
+    (first..first + count).map(letter).collect()
+}
+
+fn random_fault(rng: &mut fastrand::Rng) -> Fault {
+    let faults = [
+        Fault::Cut,
+        Fault::Cut,
+        Fault::Kill,
+        Fault::Kill,
+        Fault::Stop,
+        Fault::ConsumerTimeout,
+        Fault::StoreDown,
+        Fault::StoreHangs,
+        Fault::StoreLosesReplies,
+        Fault::StoreUp,
+        Fault::StoreUp,
+        Fault::SpoolFull,
+        Fault::SpoolFree,
+    ];
+    faults[rng.usize(..faults.len())]
+}
+
+/// The world checks at every step that nothing is acknowledged before it is stored, that no stale
+/// tag is used, and that the broker never drops the last copy of a message.
+#[test]
+fn no_schedule_of_faults_loses_a_message() {
+    let (mut crashes, mut pauses, mut held) = (0, 0, 0);
+    for seed in 0..SCHEDULES {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut world = World::new(seed);
+        let mut published = 0;
+        let pace = [20, 200, 2000][rng.usize(..3)];
+        for _ in 0..rng.usize(1..40) {
+            if published == 0 || rng.u8(..8) == 0 {
+                let count = rng.usize(1..40);
+                world.publish(random_letters(&mut rng, published, count));
+                published += count;
+            }
+            world.run_for(Duration::from_millis(rng.u64(..pace)));
+            world.inflict(random_fault(&mut rng));
+        }
+        world.heal();
+        assert_eq!(world.archived.len(), published, "seed {seed}");
+        crashes += u32::from(!world.uninterpreted.is_empty());
+        pauses += u32::from(world.was_paused);
+        held += u32::from(world.has_held);
+    }
+    assert!(crashes > 100 && pauses > 20 && held > 100, "too tame: {crashes} {pauses} {held}");
+}
+
+fn plain_letters(count: usize) -> Vec<Letter> {
+    (0..count).map(|id| Letter { id, bytes: 1000, ..Letter::default() }).collect()
+}
+
+#[test]
+fn an_outage_is_no_attempt_at_any_message() {
+    for seed in 0..50 {
+        let mut world = World::new(seed);
+        world.publish(plain_letters(500));
+        world.run_for(Duration::from_millis(seed * 2));
+        world.inflict(Fault::StoreDown);
+        world.run_for(Duration::from_secs(120));
+        world.heal();
+        assert_eq!(world.archived.len(), 500);
+        assert!(world.uninterpreted.is_empty() && !world.has_held, "seed {seed}");
+        assert_eq!(world.broker.most_returns, 0, "seed {seed}");
+    }
+}
+
+#[test]
+fn only_the_message_that_crashes_the_daemon_is_isolated() {
+    for seed in 0..50 {
+        let (mut world, mut letters) = (World::new(seed), plain_letters(2000));
+        let poisoned = [seed as usize, 60, 61, 62, 63, 64, 100, 150, 700, 1999];
+        poisoned.iter().for_each(|&id| letters[id].crashes = true);
+        world.publish(letters);
+        world.run_for(Duration::from_secs(300));
+        assert_eq!(world.archived.len(), 2000, "seed {seed}");
+        assert_eq!(Vec::from_iter(world.uninterpreted.iter().copied()), poisoned, "seed {seed}");
+        assert!(world.broker.most_returns <= 12, "seed {seed}: {}", world.broker.most_returns);
+    }
+}
+
+#[test]
+fn a_message_that_never_arrives_is_not_dropped_in_a_week_of_restarts() {
+    for seed in 0..12 {
+        let (mut world, mut letters) = (World::new(seed), plain_letters(3000));
+        letters[40 + seed as usize].never_arrives = true;
+        world.publish(letters);
+        for _ in 0..7 * 24 {
+            world.run_for(Duration::from_secs(20));
+            world.inflict(Fault::Kill);
+            world.skip(Duration::from_secs(3600));
+        }
+        assert!(world.was_paused && world.broker.most_returns <= 19, "seed {seed}");
+        world.heal();
+        assert_eq!(world.archived.len(), 3000);
+    }
+}
