@@ -63,26 +63,31 @@ fn a_silent_connection_is_given_up_and_the_next_url_is_tried() {
 #[test]
 fn a_body_that_never_arrives_whole_pauses_its_queue_and_no_other() {
     let (mut dlq, mut other) = (Dlq::quorum(), Dlq::quorum());
-    dlq.fill(numbered(0..10).chain([bulky(10, 8 * MIB)]).chain(numbered(11..20)));
+    dlq.fill(
+        numbered(0..10)
+            .chain([bulky(10, 8 * MIB)])
+            .chain(numbered(11..20))
+            .chain(numbered(30..3000)),
+    );
     let (sink, link) =
         over_faulty_link(dlq.s3_sink().with("drain.queues", [&*dlq.name, &other.name]));
     link.set(Mode::CutAfter(2 << 20));
     let daemon = sink.start();
     daemon.wait_for_log("queue paused");
     other.fill(numbered(20..30));
-    wait_until_listed(&sink, 20);
+    wait_for("the other queue", || listed(&sink).contains_key("m-29"));
     assert!(link.connections() <= 10, "{} connections", link.connections());
 
     // A restart does not lift the pause, or a restart loop would spend the limit after all.
     daemon.stop();
     let daemon = sink.start();
     daemon.wait_for_log("queue paused");
-    dlq.wait_until_ready(10);
+    assert!(dlq.ready() > 0 && dlq.client.consumers(&dlq.name) == 0);
     link.mend();
     daemon.signal("USR1");
-    wait_until_listed(&sink, 30);
+    wait_until_listed(&sink, 3000);
     daemon.stop();
-    assert_each_once(&sink, 30);
+    assert_each_once(&sink, 3000);
 }
 
 #[test]
@@ -153,7 +158,8 @@ fn when_a_cluster_node_stops_another_takes_over() {
 #[test]
 fn heartbeats_keep_an_idle_connection_open() {
     let mut dlq = Dlq::classic();
-    let daemon = dlq.sink().with("broker.heartbeat", "2s").start();
+    let sink = dlq.sink().with("broker.heartbeat", "2s");
+    let daemon = sink.start();
     dlq.wait_for_consumers(1);
     sleep(Duration::from_secs(10));
     assert_undisturbed(&daemon.stop());

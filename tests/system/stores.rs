@@ -1,1 +1,88 @@
+//! One suite for every store.
 
+use std::io::Read;
+
+use dlq_sink::config::Config;
+use dlq_sink::store::{Content, ErrorKind, Listing, Store};
+use rig::{ObjectStore, Sink, noise};
+
+use crate::support::sink;
+
+fn keys(store: &Store, listing: Listing) -> Vec<String> {
+    let page = store.list(listing).unwrap();
+    page.objects.into_iter().map(|object| object.key).chain(page.folders).collect()
+}
+
+fn behaves(sink: &Sink) {
+    let store = Store::open(&Config::load(&sink.config_file()).unwrap().archive).unwrap();
+    let (file, large) = (sink.home.join("large"), noise(1, 3 << 20));
+    std::fs::write(&file, &large).unwrap();
+    store.put("a/q=%2F/large", Content::File(&file)).unwrap();
+    for key in ["a/two", "a/one", "a/one", "ab"] {
+        store.put(key, Content::Bytes(key.as_bytes())).unwrap();
+    }
+
+    let mut streamed = Vec::new();
+    store.open_object("a/q=%2F/large").unwrap().read_to_end(&mut streamed).unwrap();
+    assert!(streamed == large);
+    assert_eq!(store.read("a/one", None).unwrap(), b"a/one");
+    assert_eq!(store.read("a/q=%2F/large", Some(5..9)).unwrap(), large[5..9]);
+    let missing = store.read("a/three", None).unwrap_err();
+    assert!(missing.kind == ErrorKind::NotFound && missing.to_string().contains("a/three"));
+
+    assert_eq!(keys(&store, Listing::all("a/")), ["a/one", "a/q=%2F/large", "a/two"]);
+    assert_eq!(keys(&store, Listing::all("a/t")), ["a/two"]);
+    assert_eq!(keys(&store, Listing::shallow("a/")), ["a/one", "a/two", "a/q=%2F/"]);
+    let later = Listing { after: Some("a/one"), ..Listing::all("a/") };
+    assert_eq!(keys(&store, later), ["a/q=%2F/large", "a/two"]);
+    assert!(keys(&store, Listing::all("nothing/")).is_empty());
+    assert_eq!(store.list(Listing::all("a/q")).unwrap().objects[0].size, 3 << 20);
+
+    store.delete("a/one").and_then(|()| store.delete("a/one")).unwrap();
+    assert_eq!(keys(&store, Listing::all("")), ["a/q=%2F/large", "a/two", "ab"]);
+
+    let many: Vec<_> = (0..1100).map(|number| format!("many/{number:04}")).collect();
+    std::thread::scope(|scope| {
+        for keys in many.chunks(275) {
+            scope.spawn(|| {
+                keys.iter().for_each(|key| store.put(key, Content::Bytes(b"x")).unwrap())
+            });
+        }
+    });
+    assert_eq!(keys(&store, Listing::all("many/")), many);
+}
+
+#[test]
+fn a_directory_behaves_as_a_store() {
+    behaves(&sink());
+}
+
+#[test]
+fn s3_behaves_as_a_store() {
+    // The SDK takes credentials from the process's environment, so the suite runs in a child.
+    const PORT: &str = "DLQ_SINK_TEST_S3_PORT";
+    if let Ok(port) = std::env::var(PORT) {
+        return behaves(&sink().in_s3(port.parse().unwrap()));
+    }
+    let child = std::process::Command::new(std::env::current_exe().unwrap())
+        .args(["--exact", "stores::s3_behaves_as_a_store"])
+        .env_clear()
+        .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
+        .envs(ObjectStore::ENVIRONMENT)
+        .env(PORT, ObjectStore::shared().port.to_string())
+        .output();
+    let report = String::from_utf8(child.unwrap().stdout).unwrap();
+    assert!(report.contains("ok. 1 passed"), "{report}");
+}
+
+#[test]
+fn an_archive_that_is_not_there_is_an_error_and_not_an_empty_answer() {
+    let no_bucket =
+        sink().via(ObjectStore::shared().port).with("archive.url", "s3://no-such-bucket");
+    for (sink, cause) in [(sink(), "No such file"), (no_bucket, "create the bucket")] {
+        for command in ["search", "verify"] {
+            let ran = sink.run(&[command]).exits(2);
+            assert!(ran.stderr.contains(cause), "{}", ran.stderr);
+        }
+    }
+}

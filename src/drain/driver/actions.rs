@@ -56,9 +56,10 @@ impl Daemon<'_> {
             Action::Close => send(Method::channel_close()),
 
             Action::Pack { parcel, messages, interpret } => {
-                // Ids sort in the order of archiving even if the clock is set back.
-                self.last_batch_at = self.last_batch_at.max(jiff::Timestamp::now());
-                self.workers.pack((id, parcel), place, self.last_batch_at, messages, interpret);
+                // Ids sort in the order of archiving, within a millisecond or if the clock is set back.
+                let earliest = queue.last_batch_at + jiff::SignedDuration::from_millis(1);
+                queue.last_batch_at = earliest.max(jiff::Timestamp::now());
+                self.workers.pack((id, parcel), place, queue.last_batch_at, messages, interpret);
             }
             Action::Sync(parcel) => {
                 if let Some(files) = queue.parcels.get(&parcel) {

@@ -53,7 +53,6 @@ pub struct Daemon<'a> {
     summary: Summary,
     /// The machine's time at an instant.
     epoch: (Instant, Time),
-    last_batch_at: jiff::Timestamp,
     hang_up_at: Option<Time>,
 }
 
@@ -63,6 +62,7 @@ struct Queue {
     /// `None` for a queue that is known only from parcels left in the spool.
     channel: Option<(LinkId, u16)>,
     consumers: u64,
+    last_batch_at: jiff::Timestamp,
     status: Status,
     parcels: HashMap<ParcelId, Arc<Parcel>>,
     unsettled: HashMap<ParcelId, BatchKey>,
@@ -128,7 +128,6 @@ impl<'a> Daemon<'a> {
             observer: Box::new(observer),
             summary: Summary::default(),
             epoch: (Instant::now(), SystemTime::UNIX_EPOCH.elapsed()?),
-            last_batch_at: jiff::Timestamp::UNIX_EPOCH,
             hang_up_at: None,
         };
         for dlq in &drain.queues {
@@ -225,6 +224,7 @@ impl<'a> Daemon<'a> {
             path,
             channel: None,
             consumers: 0,
+            last_batch_at: jiff::Timestamp::UNIX_EPOCH,
             status: Status::Starting,
             parcels: HashMap::new(),
             unsettled: HashMap::new(),

@@ -152,6 +152,11 @@ impl Broker {
         String::from_utf8(output.stdout).unwrap()
     }
 
+    pub fn enable_plugin(&self, name: &str) {
+        let output = self.command("rabbitmq-plugins").args(["enable", name]).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
+
     /// A program with the environment in which RabbitMQ's tools find this node.
     pub fn command(&self, program: &str) -> Command {
         let (mut command, folder) = (Command::new(program), self.folder());
