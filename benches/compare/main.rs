@@ -9,6 +9,10 @@ const SUITES: [(&str, fn()); 3] =
     [("drain", drain::run), ("search", search::run), ("replay", replay::run)];
 
 fn main() {
+    for (name, value) in rig::ObjectStore::ENVIRONMENT {
+        // SAFETY: no other thread exists yet.
+        unsafe { std::env::set_var(name, value) };
+    }
     let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     let names = SUITES.map(|(name, _)| name);
     assert!(wanted.iter().all(|word| names.contains(&&**word)), "the suites are {names:?}");

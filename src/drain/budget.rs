@@ -74,7 +74,8 @@ pub fn keep_freed_memory_small() {
     // SAFETY: `mallopt` only changes the allocator's settings, under the allocator's own lock.
     unsafe {
         libc::mallopt(libc::M_ARENA_MAX, 2);
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 512 << 10);
+        // Below the size of deflate's state, whose aligned blocks the heap would never reuse.
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 192 << 10);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 4 << 20);
     }
 }

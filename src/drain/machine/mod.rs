@@ -121,6 +121,17 @@ impl<M: Letter> Machine<M> {
         self.stirred.insert(id);
     }
 
+    /// Undoes [`Machine::retire_queue`].
+    pub fn revive_queue(&mut self, id: QueueId) {
+        self.queues.get_mut(&id).into_iter().for_each(|queue| queue.retiring = false);
+        self.stirred.insert(id);
+    }
+
+    /// For a queue that has finished and has no parcels left.
+    pub fn remove_queue(&mut self, id: QueueId) {
+        self.queues.remove(&id);
+    }
+
     /// Takes on a parcel that an earlier run left in the spool.
     pub fn adopt(&mut self, id: QueueId, contents: Contents, now: Time) -> Option<ParcelId> {
         self.stirred.insert(id);

@@ -375,6 +375,7 @@ impl<M: Letter> Queue<M> {
             Channel::Disconnected => Status::WaitingForBroker,
             _ if self.refusals > 0 => Status::Unavailable,
             Channel::Open(session) if session.ready => Status::Draining,
+            _ if self.is_finished() => Status::Starting,
             _ => self.status,
         })
     }

@@ -1,0 +1,28 @@
+"""mq-bridge, from AMQP to gzip objects in S3, until the queue is empty.
+
+usage: drain_mq_bridge.py AMQP_URL QUEUE COUNT PREFETCH ENDPOINT BUCKET PREFIX
+"""
+
+import os
+import sys
+
+from mq_bridge import Route
+
+
+def main() -> None:
+    url, queue, _count, prefetch, endpoint, bucket, prefix = sys.argv[1:]
+    os.environ.update(AWS_ENDPOINT=endpoint, AWS_ALLOW_HTTP="true")
+    source = {"url": url, "queue": queue, "no_declare_queue": True, "prefetch_count": int(prefetch)}
+    archive = {"url": f"s3://{bucket}/{prefix}", "compression": "gzip"}
+    route = {
+        "input": {"amqp": source},
+        "output": {"object_store": archive},
+        "batch_size": min(2000, int(prefetch) // 2),
+        "concurrency": 2,
+        "exit_on_empty": True,
+    }
+    Route.from_config(route).run()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,68 @@
+//! `cargo run --example demo`: two orders die, dlq-sink archives them, and they are found again.
+//!
+//! It starts a RabbitMQ and a MinIO of its own, and stops them afterwards.
+
+mod orders;
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use orders::{DLQ, OrderService};
+use rig::{Broker, ObjectStore, Sink};
+
+/// Makes this program stand in for the binary, which `cargo run --example` does not build.
+const BE_THE_SINK: &str = "DEMO_RUNS_DLQ_SINK";
+const ORDERS: u32 = 20;
+
+fn main() -> Result<ExitCode> {
+    if std::env::var_os(BE_THE_SINK).is_some() {
+        return Ok(dlq_sink::cli::main(std::env::args_os()));
+    }
+    step("Starting RabbitMQ and MinIO");
+    let (broker, store) = (Broker::start(""), ObjectStore::start());
+    let sink = Sink::new(std::env::current_exe()?)
+        .with_variable(BE_THE_SINK, "1")
+        .with("environment", "demo")
+        .draining(&broker.url(), &[DLQ])
+        .in_s3(store.port);
+
+    step(&format!("The order service handles {ORDERS} orders"));
+    let service = OrderService::start(&broker.url())?;
+    let orders = (1..=ORDERS).map(|number| service.place(number)).collect::<Result<Vec<_>>>()?;
+    service.work(orders.len())?;
+    broker.client().wait_until_ready(DLQ, 2);
+
+    step("dlq-sink moves the dead letters to S3");
+    show(&sink, &["run", "--until-empty"])?;
+
+    step("They are found again");
+    show(&sink, &["search"])?;
+    let hits = sink.search(&[]);
+    let id_of = |order: usize| {
+        let hit = hits.iter().find(|hit| hit["message_id"] == format!("order-{order}"));
+        hit.and_then(|hit| hit["id"].as_str()).context("an order is missing from the archive")
+    };
+    show(&sink, &["show", id_of(13)?])?;
+    let body = sink.run(&["show", id_of(17)?, "--body"]).ok().stdout;
+    ensure!(body == orders[16], "the archived body differs");
+    println!(
+        "\n$ dlq-sink show {} --body\n({} bytes, the same as were published)",
+        id_of(17)?,
+        body.len()
+    );
+    Ok(ExitCode::SUCCESS)
+}
+
+fn step(title: &str) {
+    println!("\n== {title}");
+}
+
+fn show(sink: &Sink, arguments: &[&str]) -> Result<()> {
+    println!("\n$ dlq-sink {}", arguments.join(" "));
+    let status = sink
+        .command(arguments)
+        .envs(std::env::var_os("TERM").map(|term| ("TERM", term)))
+        .status()?;
+    ensure!(status.success(), "dlq-sink ended with {status}");
+    Ok(())
+}
