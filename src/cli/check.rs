@@ -1,11 +1,101 @@
 //! `dlq-sink check`
 
+use std::io::{self, Write};
+
+use console::{StyledObject, style};
+use itertools::Itertools;
+
 use super::Outcome;
+use super::terminal::{count, printable, write_json};
+use crate::check::{Finding, QueueReport, Survey, examine};
 use crate::config::Config;
 
-#[derive(clap::Args)]
-pub struct Arguments {}
+const MAX_NAMES_IN_A_NOTE: usize = 8;
 
-pub fn execute(_: &Config, _: &Arguments) -> anyhow::Result<Outcome> {
-    anyhow::bail!("`check` is not available yet")
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn execute(config: &Config, arguments: &Arguments) -> anyhow::Result<Outcome> {
+    let (survey, out) = (examine(config)?, &mut io::stdout().lock());
+    let has_management = !config.broker()?.management_urls.is_empty();
+    // The exit code is the verdict, even if nobody reads the rest.
+    let _ = match arguments.json {
+        true => write_json(out, &survey),
+        false => write_text(out, config, &survey, has_management),
+    };
+    Ok(if survey.problems() == 0 { Outcome::Done } else { Outcome::Negative })
+}
+
+fn write_text(
+    out: &mut impl Write,
+    config: &Config,
+    survey: &Survey,
+    has_management: bool,
+) -> io::Result<()> {
+    let file = config.file.to_string_lossy();
+    writeln!(out, "{} configuration: {}", mark(true), printable(&file))?;
+    for probe in &survey.probes {
+        writeln!(out, "{} {}: {}", mark(probe.ok), probe.subject, printable(&probe.detail))?;
+    }
+
+    let (taken, passed_over): (Vec<_>, Vec<_>) =
+        survey.queues.iter().partition(|queue| queue.passed_over.is_none());
+    writeln!(out, "\n`run` would drain {}", count(taken.len() as u64, "queue", "queues"))?;
+    taken.into_iter().try_for_each(|queue| write_queue(out, queue))?;
+    if !passed_over.is_empty() {
+        writeln!(out, "\nIt would pass over these, unless the configuration names them")?;
+        passed_over.into_iter().try_for_each(|queue| write_queue(out, queue))?;
+    }
+
+    write_findings(out, &survey.findings)?;
+    let notes = survey.notes.iter().map(|note| (&note.text, place(&note.vhost, &note.queue)));
+    for (text, places) in notes.into_group_map().into_iter().sorted() {
+        let shown = places.iter().take(MAX_NAMES_IN_A_NOTE).join(", ");
+        let rest = places.len().checked_sub(MAX_NAMES_IN_A_NOTE).filter(|rest| *rest > 0);
+        let rest = rest.map(|rest| format!(" and {rest} more")).unwrap_or_default();
+        writeln!(out, "\n{} {shown}{rest}\n     {text}", style("note").yellow())?;
+    }
+    if !has_management {
+        writeln!(out, "\nSet broker.management_url to have the topology examined too.")?;
+    }
+    writeln!(out, "\n{}.", count(survey.problems() as u64, "problem", "problems"))
+}
+
+fn write_queue(out: &mut impl Write, queue: &QueueReport) -> io::Result<()> {
+    let depth = queue.messages.map(|messages| count(messages, "message", "messages"));
+    let (mark, detail) = match (&queue.problem, queue.passed_over) {
+        (Some(problem), _) => (mark(false), problem.clone()),
+        (None, Some(reason)) => (style("skip").yellow(), reason.to_string()),
+        (None, None) if depth.is_none() => (style("    "), "depth unknown".to_owned()),
+        (None, None) => (mark(true), queue.kind.iter().chain(&depth).join(", ")),
+    };
+    writeln!(out, "{mark} {}: {}", place(&queue.vhost, &queue.name), printable(&detail))
+}
+
+fn write_findings(out: &mut impl Write, findings: &[Finding]) -> io::Result<()> {
+    for same_queue in findings.chunk_by(|a, b| (&a.vhost, &a.queue) == (&b.vhost, &b.queue)) {
+        writeln!(out, "\n{} {}", mark(false), place(&same_queue[0].vhost, &same_queue[0].queue))?;
+        for finding in same_queue {
+            writeln!(out, "     {}: {}", finding.kind.name(), printable(&finding.cause))?;
+        }
+        for command in same_queue.iter().flat_map(|finding| &finding.command).unique() {
+            writeln!(out, "       {}", style(command).cyan())?;
+        }
+    }
+    Ok(())
+}
+
+fn mark(ok: bool) -> StyledObject<&'static str> {
+    if ok { style("ok  ").green() } else { style("FAIL").red().bold() }
+}
+
+fn place(vhost: &str, queue: &str) -> String {
+    match vhost {
+        "/" => printable(queue).into_owned(),
+        _ => format!("{} in {}", printable(queue), printable(vhost)),
+    }
 }

@@ -4,6 +4,7 @@ mod check;
 mod dismiss;
 mod index;
 mod logging;
+mod manual;
 mod replay;
 mod report;
 mod run;
@@ -20,15 +21,15 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::config::{Config, ConfigError};
+use crate::config::{self, Config, ConfigError};
 
 /// The last-resort sink for RabbitMQ dead letters.
 #[derive(Parser)]
 #[command(name = "dlq-sink", version, after_help = EXIT_CODES, max_term_width = 100)]
 struct Cli {
-    /// The configuration file
-    #[arg(long, short, global = true, value_name = "FILE", default_value = "dlq-sink.toml")]
-    config: PathBuf,
+    /// The configuration file [default: dlq-sink.toml in ., ~/.config/dlq-sink or /etc/dlq-sink]
+    #[arg(long, short, global = true, value_name = "FILE", env = "DLQ_SINK_CONFIG")]
+    config: Option<PathBuf>,
     #[command(subcommand)]
     command: Command,
 }
@@ -58,6 +59,10 @@ enum Command {
     Ui(ui::Arguments),
     /// Read the archive back and check every checksum
     Verify,
+    /// Print the completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a directory
+    Man { directory: PathBuf },
 }
 
 /// How a command ended when it did not fail outright.
@@ -83,18 +88,20 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
 }
 
 fn execute(cli: Cli) -> anyhow::Result<Outcome> {
-    let config = Config::load(&cli.config)?;
+    let config = || Config::load(&cli.config.map_or_else(config::default_file, Ok)?);
     match cli.command {
-        Command::Run(arguments) => run::execute(&config, &arguments),
-        Command::Search(arguments) => search::execute(&config, &arguments),
-        Command::Show(arguments) => show::execute(&config, &arguments),
-        Command::Report(arguments) => report::execute(&config, &arguments),
-        Command::Replay(arguments) => replay::execute(&config, &arguments),
-        Command::Dismiss(arguments) => dismiss::execute(&config, &arguments),
-        Command::Index(arguments) => index::execute(&config, &arguments),
-        Command::Check(arguments) => check::execute(&config, &arguments),
-        Command::Ui(arguments) => ui::execute(&config, &arguments),
-        Command::Verify => verify::execute(&config),
+        Command::Run(arguments) => run::execute(&config()?, &arguments),
+        Command::Search(arguments) => search::execute(&config()?, &arguments),
+        Command::Show(arguments) => show::execute(&config()?, &arguments),
+        Command::Report(arguments) => report::execute(&config()?, &arguments),
+        Command::Replay(arguments) => replay::execute(&config()?, &arguments),
+        Command::Dismiss(arguments) => dismiss::execute(&config()?, &arguments),
+        Command::Index(arguments) => index::execute(&config()?, &arguments),
+        Command::Check(arguments) => check::execute(&config()?, &arguments),
+        Command::Ui(arguments) => ui::execute(&config()?, &arguments),
+        Command::Verify => verify::execute(&config()?),
+        Command::Completions { shell } => manual::completions(shell),
+        Command::Man { directory } => manual::man_pages(&directory),
     }
 }
 

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use aws_sdk_s3::types::StorageClass;
 use serde::Deserialize;
 
+use super::values;
+
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an [archive] section")]
 pub struct ArchiveConfig {
@@ -96,10 +98,7 @@ impl ArchiveConfig {
             }
         }
         if let Some(endpoint) = &mut self.endpoint {
-            let is_plain = |url: &url::Url| {
-                ["http", "https"].contains(&url.scheme()) && !url.authority().contains('@')
-            };
-            let url = url::Url::parse(endpoint).ok().filter(is_plain).ok_or(
+            let url = values::http_url(endpoint).filter(|url| !url.authority().contains('@')).ok_or(
                 "archive.endpoint: write it as \"https://host:port\", with no credentials in it",
             )?;
             *endpoint = url.as_str().trim_end_matches('/').to_owned();

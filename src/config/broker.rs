@@ -6,8 +6,9 @@ use std::time::Duration;
 use amq_protocol_uri::{AMQPQueryString, AMQPScheme, AMQPUri, SASLMechanism};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
+use url::Url;
 
-use super::values;
+use super::{secret, values};
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a [broker] section")]
@@ -15,6 +16,10 @@ pub struct BrokerConfig {
     /// The nodes of one cluster, all with the same vhost. Never empty.
     #[serde(rename = "url", deserialize_with = "urls")]
     pub urls: Vec<AMQPUri>,
+    password_file: Option<PathBuf>,
+    /// The management API of any of the nodes. May be empty.
+    #[serde(default, rename = "management_url", deserialize_with = "management_urls")]
+    pub management_urls: Vec<Url>,
     #[serde(default = "default_frame_max")]
     #[serde(deserialize_with = "values::bytes::<_, 8192, { 16 << 20 }>")]
     pub frame_max: u64,
@@ -68,12 +73,33 @@ fn url(text: &str) -> Result<AMQPUri, String> {
     Ok(url)
 }
 
+fn management_urls<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Url>, D::Error> {
+    const MEND: &str = "write it as \"http://host:15672\", \
+                        and percent-encode any of / ? # % in a password";
+    // An unescaped `/`, `?` or `#` moves part of the password into the fields that logs show.
+    let is_sound = |url: &Url| !url[url::Position::BeforePath..].contains('@');
+    let parse = |text: &String| values::http_url(text).filter(is_sound).ok_or(MEND);
+    values::strings(input)?.iter().map(parse).collect::<Result<_, _>>().map_err(Error::custom)
+}
+
 impl BrokerConfig {
     pub fn vhost(&self) -> &str {
         &self.urls[0].vhost
     }
 
+    /// With the password from the environment, systemd or `password_file` in each URL.
+    pub(super) fn with_password(&self) -> Result<Self, String> {
+        let (mut broker, file) = (self.clone(), self.password_file.as_deref());
+        if let Some(password) = secret::find("broker-password", "broker.password_file", file)? {
+            for url in &mut broker.urls {
+                url.authority.userinfo.password.clone_from(&password);
+            }
+        }
+        Ok(broker)
+    }
+
     pub(super) fn settle(&mut self, base: &Path) -> Result<(), String> {
+        values::anchor(&mut self.password_file, base);
         if self.cert_file.is_some() != self.key_file.is_some() {
             return Err("broker.cert_file and broker.key_file go together; set both".to_owned());
         }

@@ -1,20 +1,33 @@
 //! The `[drain]` section.
 
+use std::collections::BTreeMap;
 use std::env::var_os;
+use std::mem::take;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use serde::de::Error;
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 
-use super::values;
+use super::{BrokerConfig, Patterns, locate, values};
 use crate::message::wire::MAX_SHORT_BYTES;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a [drain] section")]
 pub struct DrainConfig {
-    #[serde(deserialize_with = "queues")]
+    #[serde(skip)]
     pub queues: Vec<String>,
+    #[serde(default, rename = "queues")]
+    patterns: Patterns,
+    #[serde(default)]
+    exclude: Patterns,
+    #[serde(default)]
+    vhosts: BTreeMap<String, Selection>,
+    #[serde(default = "default_discovery_interval")]
+    #[serde(deserialize_with = "values::duration::<_, 100, 3_600_000>")]
+    pub discovery_interval: Duration,
+    #[serde(default = "default_consumer_grace")]
+    #[serde(deserialize_with = "values::duration::<_, 0, 2_592_000_000>")]
+    pub consumer_grace: Duration,
     spool_dir: Option<PathBuf>,
     #[serde(default = "default_max_spool_bytes")]
     #[serde(deserialize_with = "values::bytes::<_, { 16 << 20 }, { 1 << 50 }>")]
@@ -27,6 +40,24 @@ pub struct DrainConfig {
     pub max_batch_age: Duration,
     #[serde(default = "default_delivery_limit", deserialize_with = "values::number::<_, 1, 7>")]
     pub delivery_limit: u32,
+}
+
+/// The queues to drain in one vhost.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [drain.vhosts.NAME] section")]
+pub struct Selection {
+    pub queues: Patterns,
+    /// Applies to patterns; a queue that is named is always drained.
+    #[serde(default)]
+    pub exclude: Patterns,
+}
+
+fn default_discovery_interval() -> Duration {
+    Duration::from_secs(15)
+}
+
+fn default_consumer_grace() -> Duration {
+    Duration::from_secs(3600)
 }
 
 fn default_max_spool_bytes() -> u64 {
@@ -45,29 +76,72 @@ fn default_delivery_limit() -> u32 {
     5
 }
 
-fn queues<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
-    let mut queues = values::strings(input)?;
-    if queues.iter().any(|name| !(1..=MAX_SHORT_BYTES).contains(&name.len())) {
-        return Err(Error::custom("a queue's name has 1 to 255 bytes; correct it"));
+impl Selection {
+    fn validate(&self, section: &str, broker: Option<&BrokerConfig>) -> Result<(), String> {
+        let is_blind = |pattern: &&str| !pattern.contains(char::is_alphanumeric);
+        let problem = if self.queues.is_empty() {
+            "`queues` is missing or empty; add it with at least one, such as [\"orders.dlq\"]"
+                .to_owned()
+        } else if let Some(pattern) = self.queues.wildcards().find(is_blind) {
+            format!(
+                "{pattern:?} would empty any queue whose consumers are away; \
+                 add what marks a dead-letter queue, as in \"*.dlq\""
+            )
+        } else if self.queues.has_wildcards()
+            && broker.is_some_and(|b| b.management_urls.is_empty())
+        {
+            "a pattern needs broker.management_url; set it, or name each queue".to_owned()
+        } else {
+            return Ok(());
+        };
+        Err(format!("{section}.queues: {problem}"))
     }
-    queues.sort();
-    queues.dedup();
-    Ok(queues)
 }
 
 impl DrainConfig {
-    pub(super) fn settle(&mut self, base: &Path) {
-        self.spool_dir = self.spool_dir.take().map(|dir| base.join(dir));
+    /// What to drain in each vhost, the one in `broker.url` included.
+    pub fn vhosts(&self) -> &BTreeMap<String, Selection> {
+        &self.vhosts
+    }
+
+    /// The same settings for other queues.
+    pub fn with_vhosts(&self, vhosts: BTreeMap<String, Selection>) -> Self {
+        DrainConfig { vhosts, ..self.clone() }
+    }
+
+    pub(super) fn settle(
+        &mut self,
+        base: &Path,
+        broker: Option<&BrokerConfig>,
+    ) -> Result<(), String> {
+        values::anchor(&mut self.spool_dir, base);
+        for (vhost, selection) in &self.vhosts {
+            if !(1..=MAX_SHORT_BYTES).contains(&vhost.len()) {
+                return Err("drain.vhosts: a vhost's name has 1 to 255 bytes; correct it".into());
+            }
+            selection.validate(&format!("drain.vhosts.{vhost:?}"), broker)?;
+        }
+        let (queues, exclude) = (take(&mut self.patterns), take(&mut self.exclude));
+        self.queues = queues.names().map(str::to_owned).collect();
+        if queues.is_empty() && exclude.is_empty() && !self.vhosts.is_empty() {
+            return Ok(());
+        }
+        let (vhost, own) = (broker.map_or("/", BrokerConfig::vhost), Selection { queues, exclude });
+        own.validate("drain", broker)?;
+        match self.vhosts.insert(vhost.to_owned(), own) {
+            None => Ok(()),
+            Some(_) => Err(format!(
+                "drain.queues and drain.vhosts.{vhost:?} are both for the vhost of broker.url; \
+                 keep one"
+            )),
+        }
     }
 
     /// The configured directory, else systemd's state directory, else the user's.
     pub fn spool_dir(&self, environment: &str) -> Result<PathBuf, &'static str> {
         let systemd = || std::env::split_paths(&var_os("STATE_DIRECTORY")?).next();
-        let user = || {
-            let state = var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
-            let state = state.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?;
-            Some(state.join("dlq-sink").join(environment))
-        };
+        let user =
+            || Some(locate::user_directory("XDG_STATE_HOME", ".local/state")?.join(environment));
         (self.spool_dir.clone().or_else(systemd).or_else(user))
             .ok_or("drain.spool_dir has no default without a home directory; set it")
     }

@@ -1,18 +1,29 @@
 //! The configuration file. `config/full.toml` documents every setting.
 
+mod alerts;
 mod archive;
 mod broker;
 mod drain;
+mod locate;
+mod monitoring;
+mod patterns;
 mod replay;
+mod secret;
 mod values;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use serde::Deserialize;
 
+pub use alerts::{AlertsConfig, Webhook};
 pub use archive::{ArchiveConfig, Location};
 pub use broker::BrokerConfig;
-pub use drain::DrainConfig;
+pub use drain::{DrainConfig, Selection};
+pub use locate::default_file;
+pub use monitoring::{CheckConfig, MetricsConfig};
+pub use patterns::Patterns;
 pub use replay::ReplayConfig;
 
 /// Ends the program with exit code 78.
@@ -33,8 +44,16 @@ pub struct Config {
     drain: Option<DrainConfig>,
     #[serde(default)]
     pub replay: ReplayConfig,
+    #[serde(default)]
+    pub metrics: MetricsConfig,
+    #[serde(default)]
+    pub alerts: AlertsConfig,
+    #[serde(default)]
+    pub check: CheckConfig,
     #[serde(skip)]
     pub file: PathBuf,
+    #[serde(skip)]
+    broker_with_password: OnceLock<BrokerConfig>,
 }
 
 fn default_environment() -> String {
@@ -54,18 +73,55 @@ impl Config {
         let base = config.file.parent().unwrap_or(Path::new("/")).to_owned();
         config.archive.settle(&base).map_err(bad)?;
         config.broker.iter_mut().try_for_each(|broker| broker.settle(&base)).map_err(bad)?;
-        config.drain.iter_mut().for_each(|drain| drain.settle(&base));
+        let broker = config.broker.as_ref();
+        config.drain.iter_mut().try_for_each(|drain| drain.settle(&base, broker)).map_err(bad)?;
+        config.alerts.settle(&base).map_err(bad)?;
         Ok(config)
     }
 
+    /// The first call reads the password, so only a command that connects needs it.
     pub fn broker(&self) -> Result<&BrokerConfig, ConfigError> {
+        if let Some(broker) = self.broker_with_password.get() {
+            return Ok(broker);
+        }
         let mend = "[broker] is missing; add it with url = \"amqp://user:password@host:5672/%2f\"";
-        self.broker.as_ref().ok_or_else(|| self.error(mend))
+        let broker = self.broker.as_ref().ok_or_else(|| self.error(mend))?;
+        let broker = broker.with_password().map_err(|problem| self.error(problem))?;
+        Ok(self.broker_with_password.get_or_init(|| broker))
     }
 
     pub fn drain(&self) -> Result<&DrainConfig, ConfigError> {
         let mend = "[drain] is missing; add it with queues = [\"orders.dlq\"]";
         self.drain.as_ref().ok_or_else(|| self.error(mend))
+    }
+
+    pub fn spool_dir(&self) -> Result<PathBuf, ConfigError> {
+        self.drain()?.spool_dir(&self.environment).map_err(|problem| self.error(problem))
+    }
+
+    /// Reads their URLs from wherever they are kept.
+    pub fn webhooks(&self) -> Result<Vec<Webhook>, ConfigError> {
+        self.alerts.webhooks().map_err(|problem| self.error(problem))
+    }
+
+    /// The same configuration for other queues.
+    pub fn with_vhosts(&self, vhosts: BTreeMap<String, Selection>) -> Result<Self, ConfigError> {
+        Ok(Config { drain: Some(self.drain()?.with_vhosts(vhosts)), ..self.clone() })
+    }
+
+    /// The parts that differ, of those that only a restart applies.
+    pub fn differences(&self, other: &Config) -> Vec<&'static str> {
+        let settings = |config: &Config| Some(config.drain.as_ref()?.with_vhosts(BTreeMap::new()));
+        let parts = [
+            ("environment", self.environment != other.environment),
+            ("[broker]", self.broker != other.broker),
+            ("[archive]", self.archive != other.archive),
+            ("[drain]", settings(self) != settings(other)),
+            ("[metrics]", self.metrics != other.metrics),
+            ("[alerts]", self.alerts != other.alerts),
+            ("[check].interval", self.check.interval != other.check.interval),
+        ];
+        parts.into_iter().filter_map(|(part, differs)| differs.then_some(part)).collect()
     }
 
     pub fn error(&self, problem: impl ToString) -> ConfigError {

@@ -2,38 +2,55 @@
 
 use std::fmt::Display;
 use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use jiff::SignedDuration;
 use serde::Deserialize;
 use serde::de::{Deserializer, Error};
+use url::Url;
 
 /// One string or a list of them.
-pub fn strings<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
+pub fn any_strings<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
     #[derive(Deserialize)]
     #[serde(untagged, expecting = "expected a quoted string or a list of them")]
     enum Strings {
         One(String),
         Many(Vec<String>),
     }
-    match Strings::deserialize(input)? {
-        Strings::One(one) => Ok(vec![one]),
-        Strings::Many(many) if many.is_empty() => Err(Error::custom("list at least one")),
-        Strings::Many(many) => Ok(many),
-    }
+    Ok(match Strings::deserialize(input)? {
+        Strings::One(one) => vec![one],
+        Strings::Many(many) => many,
+    })
+}
+
+/// At least one.
+pub fn strings<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
+    let strings = Some(any_strings(input)?).filter(|strings| !strings.is_empty());
+    strings.ok_or_else(|| Error::custom("list at least one"))
+}
+
+pub const LABEL_RULE: &str =
+    "use up to 64 letters, digits, '-', '_' and '.', starting with a letter or digit";
+
+pub fn is_label(text: &str) -> bool {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    text.len() <= 64 && text.starts_with(char::is_alphanumeric) && text.chars().all(allowed)
 }
 
 pub fn label<'de, D: Deserializer<'de>>(input: D) -> Result<String, D::Error> {
-    let label = String::deserialize(input)?;
-    let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-    if label.len() > 64 || !label.starts_with(char::is_alphanumeric) || !label.chars().all(allowed)
-    {
-        let rule =
-            "use up to 64 letters, digits, '-', '_' and '.', starting with a letter or digit";
-        return Err(Error::custom(rule));
-    }
-    Ok(label)
+    let label = Some(String::deserialize(input)?).filter(|label| is_label(label));
+    label.ok_or_else(|| Error::custom(LABEL_RULE))
+}
+
+pub fn http_url(text: &str) -> Option<Url> {
+    Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme()))
+}
+
+/// Makes a relative path start at `base`.
+pub fn anchor(path: &mut Option<PathBuf>, base: &Path) {
+    *path = path.take().map(|path| base.join(path));
 }
 
 pub fn number<'de, D, const MIN: u32, const MAX: u32>(input: D) -> Result<u32, D::Error>
@@ -75,11 +92,11 @@ fn within<T: PartialOrd + Display, E: Error>(value: T, range: RangeInclusive<T>)
     Err(E::custom(format!("{value:#} is out of range; use a value from {min:#} to {max:#}")))
 }
 
-/// Hides the `user:password` of a URL that an error message quotes.
+/// Hides a URL that serde's message quotes: it may hold a password, or be a webhook's.
 pub fn without_credentials(message: &str) -> String {
-    match (message.find("://"), message.rfind('@')) {
-        (Some(scheme), Some(at)) if scheme < at => {
-            format!("{}://…{}", &message[..scheme], &message[at..])
+    match message.rsplit_once(", expected ") {
+        Some((quoted, expected)) if quoted.contains("://") => {
+            format!("a URL does not belong here; expected {expected}")
         }
         _ => message.to_owned(),
     }

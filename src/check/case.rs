@@ -1,0 +1,215 @@
+//! The ways in which one queue loses dead letters, or never produces them.
+
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
+
+use super::mend::{Mend, suffixed};
+use super::queue::{
+    DEAD_LETTER_EXCHANGE, DEAD_LETTER_KEY, DEFAULT_DELIVERY_LIMIT, DELIVERY_LIMIT, MESSAGE_TTL,
+    Queue,
+};
+use super::roles::{Role, Roles};
+use super::topology::Topology;
+use super::{Finding, Kind};
+use crate::shell;
+
+/// Fewer redeliveries a second are what restarts and ordinary retries cause.
+const STORM_RATE: f64 = 10.0;
+const EXPIRES: &str = "expires";
+
+/// One queue under examination.
+pub struct Case<'a> {
+    topology: &'a Topology,
+    roles: &'a Roles<'a>,
+    drained: &'a BTreeSet<&'a str>,
+    queue: &'a Queue,
+    problems: Vec<(Kind, String)>,
+    mend: Mend<'a>,
+}
+
+impl<'a> Case<'a> {
+    pub fn new(
+        topology: &'a Topology,
+        roles: &'a Roles<'a>,
+        drained: &'a BTreeSet<&'a str>,
+        queue: &'a Queue,
+    ) -> Self {
+        let (problems, mend) = (Vec::new(), Mend::new(topology, queue));
+        Case { topology, roles, drained, queue, problems, mend }
+    }
+
+    pub fn findings(self) -> Vec<Finding> {
+        let (command, vhost, queue) = (self.mend.command(), &self.topology.vhost, &self.queue.name);
+        let finding = |(kind, cause)| {
+            let command = match kind {
+                // Nothing on the broker stops one on a classic queue, but this names the consumer.
+                Kind::RedeliveryStorm if !self.queue.is_quorum() || command.is_none() => {
+                    Some(shell::command(["rabbitmqctl", "list_consumers", "-p", vhost]))
+                }
+                _ => command.clone(),
+            };
+            Finding { kind, vhost: vhost.clone(), queue: queue.clone(), cause, command }
+        };
+        self.problems.into_iter().map(finding).collect()
+    }
+
+    pub fn examine_work(&mut self, note: &mut impl FnMut(&str)) {
+        let queue = self.queue;
+        let (redelivered, acknowledged) = (queue.rate("redeliver"), queue.rate("ack"));
+        let is_storm = redelivered >= STORM_RATE && redelivered > acknowledged;
+        let is_unlimited = queue.delivery_limit(self.topology.limits_by_default).is_none();
+        let has_error_queue = self.roles.has_error_queue(queue);
+        let retries_elsewhere = has_error_queue || self.roles.is_in_loop(queue);
+
+        if queue.text(DEAD_LETTER_EXCHANGE).is_some() {
+            self.examine_route(note);
+        } else if !has_error_queue || is_storm {
+            let dlq = self.catch("dlq");
+            let cause = format!(
+                "it has no dead-letter exchange, so what is rejected, expires or passes the \
+                 delivery limit is deleted; the command sends that to {dlq:?}"
+            );
+            self.problems.push((Kind::NoDeadLetterExchange, cause));
+        }
+        if is_unlimited && queue.is_quorum() && (is_storm || !retries_elsewhere) {
+            self.mend.set(DELIVERY_LIMIT, DEFAULT_DELIVERY_LIMIT);
+            let cause = "it has no delivery limit, so a message that always fails is redelivered \
+                         for ever";
+            self.problems.push((Kind::NoRetryLimit, cause.to_owned()));
+        } else if is_unlimited && !retries_elsewhere && !is_storm {
+            note("a classic queue has no retry limit, so its consumers must not requeue for ever");
+        }
+        if is_storm {
+            let mend = match (queue.is_quorum(), is_unlimited) {
+                (true, true) => "the command sets a delivery limit",
+                (true, false) => {
+                    "its delivery limit will end that; the command lists the consumers"
+                }
+                (false, _) => {
+                    "a classic queue cannot limit that, so make its consumers, which the command \
+                     lists, reject without requeueing, or move to a quorum queue"
+                }
+            };
+            let cause = format!(
+                "it redelivers {redelivered:.0} messages a second and {acknowledged:.0} are \
+                 acknowledged; {mend}"
+            );
+            self.problems.push((Kind::RedeliveryStorm, cause));
+        }
+    }
+
+    pub fn examine_route(&mut self, note: &mut impl FnMut(&str)) {
+        let (Some(exchange), Some(fate)) =
+            (self.queue.text(DEAD_LETTER_EXCHANGE), self.roles.fate(self.queue))
+        else {
+            return;
+        };
+        let (kind, fault) = if self.is_missing(exchange) {
+            let fault = format!("its dead-letter exchange {exchange:?} does not exist");
+            (Kind::MissingDeadLetterExchange, fault)
+        } else if !fate.lost.is_empty() {
+            let key = |key: &Option<&str>| key.map_or("any".into(), |key| format!("{key:?}"));
+            let keys = fate.lost.iter().map(key).join(", ");
+            let fault = match exchange {
+                "" => format!("no queue is named like the dead-letter routing key ({keys})"),
+                _ => format!("no binding of {exchange:?} matches the routing key ({keys})"),
+            };
+            (Kind::UnroutableDeadLetters, fault)
+        } else {
+            let doubt = |why| format!("cannot tell whether its dead letters reach a queue: {why}");
+            return fate.doubt.map(doubt).iter().for_each(|text| note(text));
+        };
+        let dlq = self.catch("dlq");
+        let cause = format!("{fault}, so dead letters vanish; the command sends them to {dlq:?}");
+        self.problems.push((kind, cause));
+    }
+
+    pub fn examine_limits(&mut self) {
+        let (queue, by_default) = (self.queue, self.topology.limits_by_default);
+        let delivery_limit = queue.delivery_limit(by_default).map(|limit| (DELIVERY_LIMIT, limit));
+        let limit = |key| Some((key, queue.limit(key)?));
+        let others = [MESSAGE_TTL, "max-length", "max-length-bytes", EXPIRES].map(limit);
+        // What it dead-letters onward is not lost, but a queue that expires takes all with it.
+        let passes_on = self.roles.fate(queue).is_some_and(|fate| {
+            fate.lost.is_empty() && fate.queues.iter().any(|target| *target != queue.name)
+        });
+        let refuses = queue.text("overflow") == Some("reject-publish");
+        let discards =
+            |key: &str| !passes_on || key == EXPIRES || refuses && key.starts_with("max");
+        let limits = others.into_iter().chain([delivery_limit]).flatten();
+        let limits = limits.filter(|(key, _)| discards(key)).collect_vec();
+        if limits.is_empty() && !queue.auto_delete {
+            return;
+        }
+
+        let (fixed, lifted): (Vec<_>, Vec<_>) =
+            limits.iter().map(|(key, _)| *key).partition(|key| queue.is_fixed(key, by_default));
+        for key in lifted {
+            match key {
+                DELIVERY_LIMIT if by_default => self.mend.set(key, -1),
+                _ => self.mend.unset(key),
+            }
+        }
+        let settings = limits.iter().map(|(key, limit)| format!("{key} {limit}"));
+        let settings = settings.chain(queue.auto_delete.then(|| "auto-delete".into())).join(", ");
+        let mut cause = format!("the broker will discard messages from this queue ({settings})");
+        if !fixed.is_empty() || queue.auto_delete {
+            cause += "; no policy lifts an argument or an operator policy, so remove it there";
+        }
+        if !passes_on && fixed.iter().any(|key| *key != EXPIRES) {
+            let overflow = self.catch("overflow.dlq");
+            cause += &format!(
+                "; meanwhile the command saves them in {overflow:?}: name both in drain.queues"
+            );
+        }
+        self.problems.push((Kind::LossyDlq, cause));
+    }
+
+    /// Mends the queue's dead-letter route, and returns the queue that it then leads to.
+    fn catch(&mut self, suffix: &str) -> String {
+        let own = suffixed(&self.queue.name, &format!(".{suffix}"));
+        let lost = self.roles.fate(self.queue).map_or(&[][..], |fate| &fate.lost);
+        match self.queue.text(DEAD_LETTER_EXCHANGE) {
+            Some(exchange) if self.is_missing(exchange) => {
+                // Every queue that names this exchange gets the same mend.
+                let dlq = suffixed(exchange, ".dlq");
+                self.mend.declare_fanout(exchange);
+                self.mend.declare_dlq(&dlq);
+                self.mend.bind(exchange, "", &dlq);
+                dlq
+            }
+            Some("") if let Some(key) = self.queue.arguments.text("x-dead-letter-routing-key") => {
+                self.mend.declare_dlq(key);
+                key.to_owned()
+            }
+            Some(exchange) if !exchange.is_empty() && !lost.is_empty() => {
+                let dlq = self.only_dlq_of(exchange).unwrap_or(own);
+                self.mend.declare_dlq(&dlq);
+                if lost.contains(&None) {
+                    self.mend.set(DEAD_LETTER_KEY, &*dlq);
+                    self.mend.bind(exchange, &dlq, &dlq);
+                }
+                lost.iter().flatten().for_each(|key| self.mend.bind(exchange, key, &dlq));
+                dlq
+            }
+            _ => {
+                self.mend.send_to(&own);
+                own
+            }
+        }
+    }
+
+    fn is_missing(&self, exchange: &str) -> bool {
+        !exchange.is_empty() && !self.topology.routes.exchanges.contains_key(exchange)
+    }
+
+    /// If the exchange serves just one queue, and that is a DLQ, it is the one that was meant.
+    fn only_dlq_of(&self, exchange: &str) -> Option<String> {
+        let bindings = &self.topology.routes.exchanges.get(exchange)?.bindings;
+        let queues = bindings.iter().filter(|binding| binding.is_to_queue());
+        let name = queues.map(|binding| &binding.destination).all_equal_value().ok()?;
+        let role = self.roles.of(self.topology.queues.get(name)?, self.drained);
+        (role == Role::DeadLetters && *name != self.queue.name).then(|| name.clone())
+    }
+}

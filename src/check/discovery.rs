@@ -1,0 +1,158 @@
+//! Which queues a pattern may take. In doubt it takes none: the queue might be live traffic.
+
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::inspector::Inspector;
+use super::management::{Management, ManagementError};
+use super::queue::{DEAD_LETTER_EXCHANGE, Queue};
+use super::roles::{Roles, expires_onward};
+use super::topology::Topology;
+use crate::amqp::Connector;
+use crate::config::Selection;
+use crate::state_file;
+
+const MEMORY_FILE: &str = "live-queues.json";
+
+/// Why a queue that matches a pattern is not drained.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, thiserror::Error)]
+#[serde(rename_all = "snake_case")]
+pub enum PassedOver {
+    #[error("the configuration excludes it")]
+    Excluded,
+    #[error("it is a stream, which cannot be drained")]
+    Stream,
+    #[error("it is exclusive or auto-delete, so it belongs to a client")]
+    Temporary,
+    #[error("it is a retry queue: it has a TTL and a dead-letter exchange")]
+    RetryQueue,
+    #[error("it is in a retry loop: its dead letters go to a queue that sends them back")]
+    RetryLoop,
+    #[error("it has consumers other than dlq-sink")]
+    OtherConsumers,
+    #[error("it had consumers other than dlq-sink within drain.consumer_grace")]
+    RecentConsumers,
+    #[error("the broker does not say yet whether it has consumers")]
+    UnknownConsumers,
+    #[error("it is new, and its owner may be about to consume from it")]
+    New,
+}
+
+/// For each queue that a pattern matches, `None` if it is taken.
+pub type Verdicts = BTreeMap<String, Option<PassedOver>>;
+
+pub struct Finder {
+    connector: Connector,
+    grace: Duration,
+    /// By vhost and queue: when somebody else last consumed from it.
+    consumed_at: BTreeMap<String, BTreeMap<String, Timestamp>>,
+    /// By vhost and queue: what the previous look found.
+    before: HashMap<String, HashMap<String, Look>>,
+}
+
+#[derive(Clone, Copy)]
+struct Look {
+    taken: bool,
+    /// The queue counted more consumers than the list of consumers explains.
+    unexplained: bool,
+}
+
+impl Finder {
+    pub fn new(connector: Connector, grace: Duration, spool_dir: &Path) -> Self {
+        let consumed_at = state_file::load(&spool_dir.join(MEMORY_FILE));
+        Finder { connector, grace, consumed_at, before: HashMap::new() }
+    }
+
+    /// Lets a restart know which queues are live even while their consumers are away.
+    pub fn remember(&self, spool_dir: &Path) {
+        if self.consumed_at.values().any(|queues| !queues.is_empty()) {
+            state_file::save(&spool_dir.join(MEMORY_FILE), &self.consumed_at);
+        }
+    }
+
+    /// Reads as little of the vhost as [`Finder::judge`] needs.
+    pub fn read(
+        &self,
+        api: &Management,
+        vhost: &str,
+        selection: &Selection,
+    ) -> Result<Topology, ManagementError> {
+        let topology = Topology::read(api, vhost, Some(&selection.queues))?;
+        let needs_routes = |queue: &Queue| {
+            selection.queues.matches(&queue.name)
+                && !selection.queues.has_name(&queue.name)
+                && queue.text(DEAD_LETTER_EXCHANGE).is_some()
+                && !expires_onward(queue)
+                && !self.look_before(vhost, queue).is_some_and(|look| look.taken)
+        };
+        match topology.queues.values().any(needs_routes) {
+            true => Topology::read(api, vhost, None),
+            false => Ok(topology),
+        }
+    }
+
+    pub fn judge(&mut self, topology: &Topology, selection: &Selection) -> Verdicts {
+        let (vhost, roles, now) = (&topology.vhost, Roles::new(topology), Timestamp::now());
+        let mut consumed_at = self.consumed_at.remove(vhost).unwrap_or_default();
+        consumed_at.retain(|_, at| now.duration_since(*at).unsigned_abs() < self.grace);
+        let mut inspector = LazyCell::new(|| Inspector::connect(&self.connector, vhost).ok());
+
+        let (mut verdicts, mut looks) = (Verdicts::new(), HashMap::new());
+        for (name, queue) in &topology.queues {
+            if !selection.queues.matches(name) || selection.queues.has_name(name) {
+                continue;
+            }
+            let before = self.look_before(vhost, queue);
+            let was_taken = before.is_some_and(|look| look.taken);
+            let mut unexplained = false;
+            let verdict = by_design(queue, selection, &roles).or_else(|| {
+                // The statistics are seconds old, so a queue is asked just before it is taken.
+                let ask = !was_taken && queue.listed_others == 0;
+                let counts = ask.then(|| inspector.as_mut()?.counts(name).ok()?).flatten();
+                let consumers = counts.map(|counts| counts.consumers).or(queue.consumers);
+                unexplained = consumers > Some(queue.listed_sinks.max(was_taken.into()));
+
+                // The count and the list can disagree for a moment about our own consumers.
+                if queue.listed_others > 0 || unexplained && before.is_some_and(|b| b.unexplained) {
+                    consumed_at.insert(name.clone(), now);
+                    return Some(PassedOver::OtherConsumers);
+                }
+                match consumers {
+                    _ if was_taken => None,
+                    _ if unexplained => Some(PassedOver::OtherConsumers),
+                    _ if consumed_at.contains_key(name) => Some(PassedOver::RecentConsumers),
+                    None => Some(PassedOver::UnknownConsumers),
+                    _ if before.is_none() && self.before.contains_key(vhost) => {
+                        Some(PassedOver::New)
+                    }
+                    _ => None,
+                }
+            });
+            looks.insert(name.clone(), Look { taken: verdict.is_none(), unexplained });
+            verdicts.insert(name.clone(), verdict);
+        }
+        self.consumed_at.insert(vhost.clone(), consumed_at);
+        self.before.insert(vhost.clone(), looks);
+        verdicts
+    }
+
+    fn look_before(&self, vhost: &str, queue: &Queue) -> Option<Look> {
+        self.before.get(vhost)?.get(&queue.name).copied()
+    }
+}
+
+fn by_design(queue: &Queue, selection: &Selection, roles: &Roles) -> Option<PassedOver> {
+    let reasons = [
+        (selection.exclude.matches(&queue.name), PassedOver::Excluded),
+        (queue.is_stream(), PassedOver::Stream),
+        (queue.is_temporary(), PassedOver::Temporary),
+        (expires_onward(queue), PassedOver::RetryQueue),
+        (roles.is_in_loop(queue), PassedOver::RetryLoop),
+    ];
+    reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
+}

@@ -1,0 +1,44 @@
+//! The `[metrics]` and `[check]` sections.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+
+use super::{Patterns, values};
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [metrics] section")]
+pub struct MetricsConfig {
+    #[serde(deserialize_with = "address")]
+    pub listen: Option<SocketAddr>,
+    #[serde(deserialize_with = "values::duration::<_, 100, 86_400_000>")]
+    pub count_interval: Duration,
+}
+
+impl Default for MetricsConfig {
+    fn default() -> Self {
+        MetricsConfig { listen: None, count_interval: Duration::from_secs(300) }
+    }
+}
+
+fn address<'de, D: Deserializer<'de>>(input: D) -> Result<Option<SocketAddr>, D::Error> {
+    let text = String::deserialize(input).unwrap_or_default().replace("localhost:", "127.0.0.1:");
+    let mend = "write an IP address and a port, such as \"127.0.0.1:9419\" or \"0.0.0.0:9419\"";
+    text.parse().map(Some).map_err(|_| Error::custom(mend))
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [check] section")]
+pub struct CheckConfig {
+    pub ignore: Patterns,
+    #[serde(deserialize_with = "values::duration::<_, 100, 86_400_000>")]
+    pub interval: Duration,
+}
+
+impl Default for CheckConfig {
+    fn default() -> Self {
+        CheckConfig { ignore: Patterns::default(), interval: Duration::from_secs(300) }
+    }
+}
