@@ -1,1 +1,3 @@
+//! `report`, `show`, and the SQL tables of the documentation.
 
+mod sql;
