@@ -1,42 +1,90 @@
 //! `dlq-sink show`
 
+mod page;
+
 use std::io::{self, Write};
 
+use serde::Serialize;
+
 use super::Outcome;
-use super::terminal::{complain, printable, write_json};
+use super::terminal::{complain, write_json};
 use crate::archive::Archive;
+use crate::archive::blob::MAX_INLINE_BODY_BYTES;
 use crate::archive::id::RecordId;
+use crate::archive::journal::Journal;
+use crate::archive::record::Record;
 use crate::config::Config;
+use crate::report::detail::Detail;
+use crate::report::preview::Preview;
+use crate::report::standing::{Effort, Located, Standing};
+use page::Page;
+
+const PREVIEW_BYTES: usize = 32 << 10;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// An id from `search`
+    /// An id from `search` or `report`
     id: RecordId,
     /// Write the exact bytes of the body, and nothing else
-    #[arg(long, conflicts_with = "json")]
+    #[arg(long, conflicts_with_all = ["json", "full"])]
     body: bool,
-    /// Print the record as JSON
+    /// Print the record as JSON, with its state, copies and history
     #[arg(long)]
     json: bool,
+    /// Show the whole stack trace and up to 1 MiB of the body, and search the queue for every copy
+    #[arg(long)]
+    full: bool,
+}
+
+#[derive(Serialize)]
+struct Json<'a, Line> {
+    #[serde(flatten)]
+    record: Line,
+    cause: &'a str,
+    #[serde(flatten)]
+    standing: &'a Standing<'a>,
 }
 
 pub fn execute(config: &Config, arguments: &Arguments) -> anyhow::Result<Outcome> {
     let archive = Archive::open(&config.archive)?;
-    let Some(record) = archive.find(arguments.id)? else {
+    let Some(found) = Located::find(&archive, arguments.id)? else {
         complain(format!("no message {} in {}", arguments.id, archive.store.locate("")));
         return Ok(Outcome::Negative);
     };
     let mut out = io::BufWriter::with_capacity(128 << 10, io::stdout().lock());
-    let diagnosis = record.diagnosis();
+    let mut outcome = Outcome::Done;
     if arguments.body {
-        io::copy(&mut archive.open_body(&record.message.body)?, &mut out)?;
-    } else if arguments.json {
-        write_json(&mut out, &record.line(Some(&diagnosis)))?;
+        io::copy(&mut archive.open_body(&found.record.message.body)?, &mut out)?;
     } else {
-        for line in serde_json::to_string_pretty(&record.line(Some(&diagnosis)))?.lines() {
-            writeln!(out, "{}", printable(line))?;
+        let effort = if arguments.full { Effort::Thorough } else { Effort::Quick };
+        let mut journal = Journal::default();
+        let standing = found.standing(&archive, &mut journal, effort);
+        if !standing.unreadable.is_empty() {
+            standing.unreadable.iter().for_each(complain);
+            outcome = Outcome::Incomplete;
         }
+        describe(&mut out, &archive, &found.record, &standing, arguments)?;
     }
     out.flush()?;
-    Ok(Outcome::Done)
+    Ok(outcome)
+}
+
+fn describe(
+    out: &mut impl Write,
+    archive: &Archive,
+    record: &Record,
+    standing: &Standing,
+    arguments: &Arguments,
+) -> anyhow::Result<()> {
+    let diagnosis = record.diagnosis();
+    let detail = Detail::of(record, &diagnosis);
+    if arguments.json {
+        let json = Json { record: record.line(Some(&diagnosis)), cause: &detail.cause, standing };
+        return Ok(write_json(out, &json)?);
+    }
+    let mut page = Page { out, full: arguments.full };
+    page.message(&detail, standing)?;
+    let max_bytes = if arguments.full { MAX_INLINE_BODY_BYTES as usize } else { PREVIEW_BYTES };
+    let preview = Preview::read(archive.open_body(&record.message.body)?, max_bytes)?;
+    Ok(page.body(&detail, &preview)?)
 }

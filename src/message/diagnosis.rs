@@ -73,6 +73,15 @@ impl<'a> Diagnosis<'a> {
         Some(diagnosis)
     }
 
+    /// The exchange through which it reached the queue that failed it.
+    pub fn original_exchange(&self) -> Option<&[u8]> {
+        self.failure.exchange.as_deref().or_else(|| self.origin_death?.exchange)
+    }
+
+    pub fn original_routing_key(&self) -> Option<&[u8]> {
+        self.failure.routing_key.as_deref().or_else(|| self.origin_death?.routing_keys().next())
+    }
+
     /// In whole seconds, like `x-death`.
     pub fn died_at(&self, archived_at: Timestamp) -> Timestamp {
         let time = self.time.unwrap_or(archived_at);

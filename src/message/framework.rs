@@ -51,6 +51,33 @@ pub fn failure<'a>(properties: &Properties<'a>, body: Option<&[u8]>) -> Failure<
     failure
 }
 
+/// Whether the broker or a framework adds this header to a message that fails.
+pub fn describes_failure(header: &str) -> bool {
+    const PREFIXES: [&str; 11] = [
+        "x-death",
+        "x-first-death-",
+        "x-last-death-",
+        "x-delivery-count",
+        "x-acquired-count",
+        "x-exception-",
+        "x-original-",
+        "MT-Fault-",
+        "MT-Reason",
+        "NServiceBus.ExceptionInfo.",
+        "NServiceBus.FailedQ",
+    ];
+    PREFIXES.iter().any(|prefix| header.starts_with(prefix))
+}
+
+pub fn holds_stack_trace(header: &[u8]) -> bool {
+    matches!(
+        header,
+        b"x-exception-stacktrace"
+            | b"MT-Fault-StackTrace"
+            | b"NServiceBus.ExceptionInfo.StackTrace"
+    )
+}
+
 /// Spring AMQP, MassTransit and NServiceBus.
 fn from_headers(headers: Table<'_>) -> Failure<'_> {
     let mut failure = Failure::default();
@@ -69,9 +96,7 @@ fn from_headers(headers: Table<'_>) -> Failure<'_> {
             b"x-exception-message" | b"MT-Fault-Message" | b"NServiceBus.ExceptionInfo.Message" => {
                 failure.exception_message = Some(lossy_prefix(value, MAX_MESSAGE_BYTES));
             }
-            b"x-exception-stacktrace"
-            | b"MT-Fault-StackTrace"
-            | b"NServiceBus.ExceptionInfo.StackTrace" => failure.stack_trace = Some(value.into()),
+            name if holds_stack_trace(name) => failure.stack_trace = Some(value.into()),
             _ => {}
         }
     }

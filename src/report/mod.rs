@@ -1,1 +1,192 @@
-//! Groups failures by their cause.
+//! Answers for a postmortem: what died, why, since when, and whether it is new.
+
+pub mod common;
+pub mod detail;
+mod field;
+pub mod markdown;
+
+pub mod preview;
+pub mod standing;
+mod tally;
+pub mod timeline;
+pub mod wording;
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use anyhow::ensure;
+use foldhash::HashSet;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::archive::Archive;
+use crate::archive::id::RecordId;
+use crate::archive::record::Record;
+use crate::message::signature::Signature;
+use crate::search::{Filter, Hit, Moment, Search};
+use common::{Common, Sample};
+pub use field::Field;
+use tally::{MAX_GROUPS, Tally};
+use timeline::Timeline;
+
+pub struct Options<'a> {
+    /// Without any, messages are grouped by signature.
+    pub group_by: &'a [Field],
+    /// Marks the signatures that the archive does not hold from before this time.
+    pub new_since: Option<Timestamp>,
+    /// Lists this many of the largest groups, and as many new ones beyond those.
+    pub limit: usize,
+    pub max_buckets: usize,
+    /// Told how many records are done, and how many there are.
+    pub progress: &'a dyn Fn(u64, u64),
+}
+
+#[derive(Debug, Serialize)]
+pub struct Report {
+    /// `false` if something could not be read. Any number here may then be too low.
+    pub complete: bool,
+    pub unreadable: Vec<String>,
+    pub count: u64,
+    pub open: u64,
+    pub first: Option<Timestamp>,
+    pub last: Option<Timestamp>,
+    pub timeline: Timeline,
+    /// For each bucket of the timeline.
+    pub counts: Vec<u64>,
+    pub dlqs: BTreeMap<String, DlqCount>,
+    pub new_since: Option<Timestamp>,
+    /// How many messages the archive holds from before `new_since`. Without any, all is new.
+    pub earlier_count: Option<u64>,
+    pub group_by: Vec<String>,
+    /// Those beyond the limit included.
+    pub group_count: usize,
+    /// Largest first.
+    pub groups: Vec<Group>,
+    /// Only when the filter names one signature.
+    pub common: Option<Common>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct DlqCount {
+    pub count: u64,
+    pub open: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Group {
+    pub signature: Option<Signature>,
+    pub origin_queue: Option<String>,
+    pub reason: Option<String>,
+    pub cause: Option<String>,
+    /// One for each of `group_by`, in place of the four fields above.
+    pub values: Vec<Option<String>>,
+    pub new: Option<bool>,
+    pub count: u64,
+    pub open: u64,
+    pub first: Timestamp,
+    pub last: Timestamp,
+    /// Its newest message.
+    pub sample_id: RecordId,
+    pub dlqs: Vec<String>,
+    pub counts: Vec<u64>,
+}
+
+/// What the archive holds from before a time, whatever the filter says.
+#[derive(Default)]
+struct Earlier {
+    signatures: HashSet<Option<Signature>>,
+    count: u64,
+}
+
+impl Earlier {
+    fn add(&mut self, hit: &Hit) {
+        self.signatures.insert(hit.cause.signature);
+        self.count += 1;
+    }
+}
+
+impl Report {
+    pub fn build(archive: &Archive, filter: &Filter, options: &Options) -> anyhow::Result<Self> {
+        let search =
+            |filter| Search::new(archive, filter).map(|it| it.with_progress(options.progress));
+        let mut scan = search(filter)?;
+        let new_since = options.new_since.filter(|_| options.group_by.is_empty());
+        // A filter of nothing but times can see what came earlier in the same scan.
+        let from_the_start = Filter { until: filter.until, ..Filter::default() };
+        let one_scan =
+            new_since.is_some() && from_the_start == Filter { since: None, ..filter.clone() };
+        if one_scan {
+            scan = search(&from_the_start)?;
+        }
+
+        let (mut tally, mut earlier) = (Tally::new(options.group_by), Earlier::default());
+        let mut sample = (filter.signature.len() == 1).then(Sample::default);
+        let mut take = |hit: Hit, record: Option<&Record>| {
+            if one_scan && new_since.is_some_and(|time| hit.died_at < time) {
+                earlier.add(&hit);
+            }
+            if filter.since.is_none_or(|since| hit.died_at >= since.0) {
+                tally.add(&hit, record);
+                sample.iter_mut().for_each(|sample| sample.offer(&hit));
+            }
+        };
+        let mut unreadable = match options.group_by.iter().any(Field::needs_record) {
+            true => scan.for_each_record(|hit, record| take(hit, Some(record)))?.unreadable,
+            false => scan.for_each(|hit| take(hit, None))?.unreadable,
+        };
+        ensure!(
+            !tally.overflowed,
+            "that makes more than {MAX_GROUPS} groups; narrow the filters, or group by another field"
+        );
+        let before = Filter { until: new_since.map(Moment), ..Filter::default() };
+        if new_since.is_some() && !one_scan {
+            unreadable.extend(search(&before)?.for_each(|hit| earlier.add(&hit))?.unreadable);
+        }
+        let common = sample.map(|sample| sample.examine(archive, &mut unreadable));
+
+        let mut report = Report::of(tally, filter, options);
+        report.unreadable = unreadable.iter().map(ToString::to_string).collect();
+        report.unreadable.sort_unstable();
+        report.unreadable.dedup();
+        (report.complete, report.common) = (unreadable.is_empty(), common);
+        if new_since.is_some() {
+            (report.new_since, report.earlier_count) = (new_since, Some(earlier.count));
+            for group in &mut report.groups {
+                group.new = Some(!earlier.signatures.contains(&group.signature));
+            }
+        }
+        report.keep_largest_and_new(options.limit);
+        Ok(report)
+    }
+
+    fn of(tally: Tally, filter: &Filter, options: &Options) -> Self {
+        let (first, last) = tally.span().unzip();
+        let timeline = Timeline::for_filter(filter, first.zip(last), options.max_buckets);
+        let (mut groups, dlqs) = tally.finish(&timeline);
+        groups.sort_unstable_by_key(|group| (Reverse(group.count), group.first, group.sample_id));
+        let in_bucket = |bucket| groups.iter().map(|group| group.counts[bucket]).sum();
+        Report {
+            complete: true,
+            unreadable: Vec::new(),
+            count: groups.iter().map(|group| group.count).sum(),
+            open: groups.iter().map(|group| group.open).sum(),
+            first,
+            last,
+            timeline,
+            counts: (0..timeline.buckets).map(in_bucket).collect(),
+            dlqs,
+            new_since: None,
+            earlier_count: None,
+            group_by: options.group_by.iter().map(|field| field.name.clone()).collect(),
+            group_count: groups.len(),
+            groups,
+            common: None,
+        }
+    }
+
+    /// A new failure starts small, which is no reason to hide it.
+    fn keep_largest_and_new(&mut self, limit: usize) {
+        let smaller = self.groups.split_off(limit.min(self.groups.len()));
+        self.groups.extend(smaller.into_iter().filter(|group| group.new == Some(true)).take(limit));
+    }
+}

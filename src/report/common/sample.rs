@@ -1,0 +1,46 @@
+//! A fair sample of a stream of messages.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::hash::BuildHasher;
+
+use super::{Common, Tally, observe::observe};
+use crate::archive::id::RecordId;
+use crate::archive::{Archive, ReadError};
+use crate::search::{Hit, read_records};
+
+/// Enough to tell 98% from 90%, in about a second of requests if each lies in its own object.
+const SAMPLE_SIZE: usize = 200;
+
+/// Keeps the messages whose ids hash lowest, so the same archive gives the same sample in
+/// whatever order it is read.
+#[derive(Default)]
+pub struct Sample(BTreeMap<(u64, RecordId), Hit>);
+
+impl Sample {
+    pub fn offer(&mut self, hit: &Hit) {
+        let rank = (foldhash::quality::FixedState::default().hash_one(hit.id), hit.id);
+        if self.0.len() < SAMPLE_SIZE
+            || self.0.last_key_value().is_some_and(|(last, _)| rank < *last)
+        {
+            self.0.insert(rank, hit.clone());
+        }
+        if self.0.len() > SAMPLE_SIZE {
+            self.0.pop_last();
+        }
+    }
+
+    pub fn examine(self, archive: &Archive, unreadable: &mut Vec<ReadError>) -> Common {
+        let mut hits: Vec<_> = self.0.into_values().collect();
+        hits.sort_unstable_by_key(|hit| hit.id);
+        let mut tally = Tally::default();
+        let Ok(()) = read_records(archive, &hits, |_, record| {
+            match record {
+                Ok(record) => tally.add(observe(&record)),
+                Err(error) => unreadable.push(error),
+            }
+            Ok::<_, Infallible>(())
+        });
+        tally.conclude()
+    }
+}

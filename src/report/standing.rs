@@ -1,0 +1,99 @@
+//! What became of one message: its copies, its state, and who replayed or dismissed it.
+
+use serde::Serialize;
+
+use crate::archive::id::RecordId;
+use crate::archive::journal::{Event, Journal, State};
+use crate::archive::keys::BatchKey;
+use crate::archive::receipt::Doubts;
+use crate::archive::record::Record;
+use crate::archive::{Archive, ReadError};
+use crate::search::{Filter, Search};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Effort {
+    /// A handful of requests, unless there is reason to expect another copy.
+    Quick,
+    /// Always searches the message's queue.
+    Thorough,
+}
+
+#[derive(Serialize)]
+pub struct Standing<'a> {
+    /// `None` if the journal could not be read.
+    pub state: Option<State>,
+    pub copies: usize,
+    pub copy_ids: Vec<RecordId>,
+    /// `false` if this record could itself be a later copy. No id that a search lists is one.
+    pub earlier_copies_checked: bool,
+    /// Oldest first.
+    pub history: Vec<Event<'a>>,
+    /// The rest may be wrong unless this is empty.
+    #[serde(skip)]
+    pub unreadable: Vec<ReadError>,
+}
+
+/// A record, with the key of the object that holds it.
+pub struct Located {
+    pub record: Record,
+    batch: BatchKey,
+}
+
+impl Located {
+    pub fn find(archive: &Archive, id: RecordId) -> Result<Option<Self>, ReadError> {
+        let Some(batch) = archive.locate(id)? else { return Ok(None) };
+        let record = archive.read_batch(&batch)?.into_iter().find(|record| record.id == id);
+        Ok(record.map(|record| Located { record, batch }))
+    }
+
+    /// It cannot fail, because the message is worth showing whatever else is unreadable.
+    /// `journal` is brought up to date.
+    pub fn standing<'a>(
+        &self,
+        archive: &Archive,
+        journal: &'a mut Journal,
+        effort: Effort,
+    ) -> Standing<'a> {
+        let mut unreadable = Vec::new();
+        let found = self.copies(archive, effort, &mut unreadable).unwrap_or_else(|error| {
+            unreadable.push(error);
+            None
+        });
+        let earlier_copies_checked = found.is_some() || !self.record.delivery.redelivered;
+        let copy_ids = found.unwrap_or_else(|| vec![self.record.id]);
+        let lost = journal.refresh(archive).err().map(ReadError::from);
+        let is_known = lost.is_none() && journal.unreadable.is_empty();
+        unreadable.extend(lost.into_iter().chain(journal.unreadable.iter().cloned()));
+        unreadable.sort_by_cached_key(ToString::to_string);
+        unreadable.dedup_by_key(|error| error.to_string());
+        Standing {
+            state: is_known.then(|| journal.state(&copy_ids)),
+            copies: copy_ids.len(),
+            history: journal.history(&copy_ids),
+            copy_ids,
+            earlier_copies_checked,
+            unreadable,
+        }
+    }
+
+    /// `None` if it did not search.
+    fn copies(
+        &self,
+        archive: &Archive,
+        effort: Effort,
+        unreadable: &mut Vec<ReadError>,
+    ) -> Result<Option<Vec<RecordId>>, ReadError> {
+        // Between quorum queues even a first delivery is marked as redelivered, and carries a count.
+        let counted =
+            self.record.diagnosis().properties.headers().get("x-delivery-count").is_some();
+        let came_back = self.record.delivery.redelivered && !counted;
+        if effort == Effort::Quick && !came_back && !Doubts::new(archive).in_doubt(&self.batch)? {
+            return Ok(None);
+        }
+        let filter = Filter { id: vec![self.record.id], ..Filter::default() };
+        let search = Search::new(archive, &filter).expect("an id is a valid filter");
+        let mut ids = None;
+        unreadable.extend(search.for_each(|hit| ids = Some(hit.ids().collect()))?.unreadable);
+        Ok(ids)
+    }
+}
