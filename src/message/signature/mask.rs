@@ -172,9 +172,9 @@ fn markup(text: &str) -> usize {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::message::signature::tests::seeded;
 
     fn masked(message: &str) -> String {
         let mut out = String::new();
@@ -217,11 +217,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(4),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(seeded())]
 
         #[test]
         fn any_text_gives_one_short_line_without_digits(

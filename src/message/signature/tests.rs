@@ -194,12 +194,12 @@ fn a_signature_follows_the_queue_the_reason_and_the_cause_alone() {
     assert!("12345".parse::<Signature>().is_err());
 }
 
+pub fn seeded() -> ProptestConfig {
+    ProptestConfig { rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..Default::default() }
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(4),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(seeded())]
 
     /// A panic in the rules would leave the message without a diagnosis.
     #[test]
