@@ -38,16 +38,42 @@ pub struct Connector {
     pub config: BrokerConfig,
     /// Shown in the broker's list of connections.
     name: String,
+    publishes: bool,
 }
 
 impl Connector {
     /// Fails, naming the setting, if the certificates cannot be loaded.
     pub fn new(config: &BrokerConfig, name: &str) -> Result<Self, String> {
-        let connector = Connector { config: config.clone(), name: name.to_owned() };
+        let connector =
+            Connector { config: config.clone(), name: name.to_owned(), publishes: false };
         if let Some(secure) = config.urls.iter().find(|url| url.scheme == AMQPScheme::AMQPS) {
             connector.tls(secure)?;
         }
         Ok(connector)
+    }
+
+    /// Its connections are told when the broker blocks them.
+    pub(super) fn for_publishing(&self) -> Self {
+        Connector { publishes: true, ..self.clone() }
+    }
+
+    /// Connects to the configured vhost on the first node that answers.
+    pub fn connect_to_any(&self) -> Result<Connection, Error> {
+        let mut attempt = self.connect(0, self.config.vhost());
+        for node in 1..self.config.urls.len() {
+            attempt = attempt.or_else(|_| self.connect(node, self.config.vhost()));
+        }
+        attempt
+    }
+
+    /// The name under which every node knows us, unless a certificate decides that.
+    pub fn user(&self) -> Option<&str> {
+        let name = &self.url(0).authority.userinfo.username;
+        let logs_in_as = |url: &AMQPUri| {
+            url.query.auth_mechanism != Some(SASLMechanism::External)
+                && url.authority.userinfo.username == *name
+        };
+        self.config.urls.iter().all(logs_in_as).then_some(name)
     }
 
     /// `host:port` of a node, for logs. Node numbers wrap around the list.
@@ -101,6 +127,9 @@ impl Connector {
         let mut capabilities = Vec::new();
         for name in ["authentication_failure_close", "consumer_cancel_notify"] {
             put_entry(&mut capabilities, name.as_bytes(), Value::Bool(true));
+        }
+        if self.publishes {
+            put_entry(&mut capabilities, b"connection.blocked", Value::Bool(true));
         }
         let mut client = Vec::new();
         put_entry(&mut client, b"capabilities", Value::Table(Table(&capabilities)));
@@ -170,6 +199,14 @@ impl Sender {
     /// `None` waits for as long as the broker takes to read.
     pub fn set_timeout(&self, timeout: Option<Duration>) -> io::Result<()> {
         self.socket.socket().set_write_timeout(timeout)
+    }
+
+    pub(super) fn pending_bytes(&self) -> usize {
+        self.pending.len()
+    }
+
+    pub(super) fn socket(&self) -> &std::net::TcpStream {
+        self.socket.socket()
     }
 
     /// Drops the connection without ceremony; the receiver fails at once.

@@ -7,6 +7,7 @@ use crate::message::wire::{Cursor, put_long, put_short};
 
 pub const ACCESS_REFUSED: u16 = 403;
 pub const NOT_FOUND: u16 = 404;
+pub const PRECONDITION_FAILED: u16 = 406;
 pub const NOT_ALLOWED: u16 = 530;
 const REPLY_SUCCESS: u16 = 200;
 
@@ -39,6 +40,8 @@ pub enum Incoming {
     ConnectionOpenOk,
     ConnectionClose(Closing),
     ConnectionCloseOk,
+    /// Why the broker has stopped reading from this connection; `None` when it reads again.
+    Blocked(Option<String>),
     ChannelOpenOk,
     FlowOk,
     ChannelClose(Closing),
@@ -55,6 +58,14 @@ pub enum Incoming {
     },
     CancelOk,
     Deliver(Deliver),
+    /// The message that follows reached no queue. It is confirmed all the same.
+    Return,
+    /// Settles the publish numbered `tag`, and with `multiple` all before it.
+    Confirm {
+        tag: u64,
+        multiple: bool,
+        accepted: bool,
+    },
     Other {
         class: u16,
         method: u16,
@@ -74,6 +85,8 @@ impl Incoming {
             (10, 41) => Incoming::ConnectionOpenOk,
             (10, 50) => Incoming::ConnectionClose(Closing::read(input)?),
             (10, 51) => Incoming::ConnectionCloseOk,
+            (10, 60) => Incoming::Blocked(Some(String::from_utf8_lossy(input.short()?).into())),
+            (10, 61) => Incoming::Blocked(None),
             (20, 11) => Incoming::ChannelOpenOk,
             (20, 21) => Incoming::FlowOk,
             (20, 40) => Incoming::ChannelClose(Closing::read(input)?),
@@ -95,6 +108,12 @@ impl Incoming {
                     routing_key: input.short()?.to_vec(),
                 })
             }
+            (60, 50) => Incoming::Return,
+            (60, method @ (80 | 120)) => Incoming::Confirm {
+                tag: input.u64()?,
+                multiple: input.u8()? & 1 != 0,
+                accepted: method == 80,
+            },
             (class, method) => Incoming::Other { class, method },
         })
     }
@@ -194,6 +213,29 @@ impl Method {
     /// A passive declare: it asks for the depth and never creates or alters the queue.
     pub fn inspect_queue(queue: &str) -> Self {
         Method::new(50, 10).u16(0).short(queue).bits(1).long(&[])
+    }
+
+    /// Durable, and deleted by the broker with the last queue that is bound to it.
+    pub fn declare_fanout(exchange: &str) -> Self {
+        Method::new(40, 10).u16(0).short(exchange).short("fanout").bits(0b110).long(&[])
+    }
+
+    /// Has effect only if nothing is bound to it.
+    pub fn delete_unused_exchange(exchange: &str) -> Self {
+        Method::new(40, 20).u16(0).short(exchange).bits(1)
+    }
+
+    pub fn bind(queue: &str, exchange: &str) -> Self {
+        Method::new(50, 20).u16(0).short(queue).short(exchange).short("").bits(0).long(&[])
+    }
+
+    pub fn confirm_select() -> Self {
+        Method::new(85, 10).bits(0)
+    }
+
+    /// Mandatory: a message that reaches no queue comes back.
+    pub fn publish(exchange: &str, routing_key: &[u8]) -> Self {
+        Method::new(60, 40).u16(0).short(exchange).short(routing_key).bits(1)
     }
 
     /// Applies to the consumers that start after it.

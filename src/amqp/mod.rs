@@ -5,11 +5,14 @@
 
 mod connection;
 pub mod frame;
+mod gauge;
 pub mod method;
+pub mod publishing;
 mod tls;
 mod transport;
 
 pub use connection::{Connection, Connector, Receiver, Sender};
+pub use gauge::{Depth, Gauge};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -24,6 +27,10 @@ pub enum Error {
 }
 
 impl Error {
+    pub fn is_not_found(&self) -> bool {
+        matches!(self, Error::ChannelClosed(closing) if closing.code == method::NOT_FOUND)
+    }
+
     /// Whether the broker turned down the login or the vhost, which waiting will not change.
     pub fn is_refusal(&self) -> bool {
         let refusals = [method::ACCESS_REFUSED, method::NOT_ALLOWED];

@@ -1,11 +1,66 @@
 //! `dlq-sink dismiss`
 
+use indicatif::HumanCount;
+
 use super::Outcome;
+use super::replay::{judge, show, while_reading};
+use super::terminal::{complain, count};
+use crate::archive::Archive;
+use crate::archive::journal::local_user;
 use crate::config::Config;
+use crate::replay::{Dismissal, check_note};
+use crate::search::Filter;
 
 #[derive(clap::Args)]
-pub struct Arguments {}
+pub struct Arguments {
+    /// Why, for whoever looks later
+    #[arg(long, value_name = "TEXT")]
+    note: String,
+    /// Make dismissed messages open again
+    #[arg(long)]
+    undo: bool,
+    /// Carry it out; without this, nothing changes
+    #[arg(long, short)]
+    yes: bool,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    filter: Filter,
+}
 
-pub fn execute(_: &Config, _: &Arguments) -> anyhow::Result<Outcome> {
-    anyhow::bail!("`dismiss` is not available yet")
+pub fn execute(config: &Config, arguments: &Arguments) -> anyhow::Result<Outcome> {
+    let Arguments { note, undo, filter, .. } = arguments;
+    check_note(note)?;
+    let archive = Archive::open(&config.archive)?;
+    let mut dismissal = while_reading(|bar| Dismissal::plan(&archive, filter, *undo, bar))?;
+    if arguments.yes {
+        dismissal.carry_out(&archive, &local_user(), note)?;
+    }
+    show(arguments.json, &dismissal, lines(&dismissal));
+    dismissal.unreadable.iter().for_each(complain);
+    Ok(judge(dismissal.matched, dismissal.unreadable.is_empty()))
+}
+
+fn lines(dismissal: &Dismissal) -> Vec<String> {
+    let (verb, done) =
+        if dismissal.undo { ("reopen", "Reopened") } else { ("dismiss", "Dismissed") };
+    let messages = count(dismissal.messages, "message", "messages");
+    let mut lines = vec![match (dismissal.matched, dismissal.messages, dismissal.act) {
+        (0, ..) => "No message matches.".to_owned(),
+        (_, 0, _) => format!("Nothing to {verb}."),
+        (.., None) => format!("Would {verb} {messages}:"),
+        (.., Some(_)) => format!("{done} {messages}:"),
+    }];
+    for (dlq, &number) in &dismissal.by_dlq {
+        lines.push(format!("{:>11}  from {dlq}", HumanCount(number).to_string()));
+    }
+    for (state, &number) in &dismissal.unchanged {
+        lines
+            .push(format!("{} {state}.", count(number, "other match stays", "other matches stay")));
+    }
+    if dismissal.messages > 0 && dismissal.act.is_none() {
+        lines.push(format!("Nothing was changed. Add --yes to {verb} them."));
+    }
+    lines
 }

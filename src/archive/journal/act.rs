@@ -136,7 +136,7 @@ impl Act {
 }
 
 /// Keeps one part for each destination.
-pub(super) fn merge_parts(into: &mut Vec<Part>, parts: &[Part]) {
+pub fn merge_parts(into: &mut Vec<Part>, parts: &[Part]) {
     for part in parts {
         match into.iter_mut().find(|known| known.to == part.to) {
             Some(known) => known.ids.merge(&part.ids),

@@ -43,6 +43,12 @@ impl IdSet {
         self.0.is_empty()
     }
 
+    pub fn of_batch(&self, batch: BatchName) -> impl Iterator<Item = RecordId> {
+        let lines =
+            self.0.get(&batch).into_iter().flatten().flat_map(|&(first, last)| first..=last);
+        lines.map(move |line| RecordId { batch, line })
+    }
+
     pub fn batches(&self) -> impl Iterator<Item = BatchName> {
         self.0.keys().copied()
     }

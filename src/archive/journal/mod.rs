@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ReadError;
 use super::id::{BatchName, RecordId};
-pub use act::{Act, ActId, Destination, Ending, Kind, LEASE, Overview, Part, Status};
+pub use act::{Act, ActId, Destination, Ending, Kind, LEASE, Overview, Part, Status, merge_parts};
 pub use ids::IdSet;
 pub use owner::{Owner, local_user};
 pub use write::Steps;

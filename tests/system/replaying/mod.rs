@@ -1,1 +1,12 @@
+//! `replay` and `dismiss`, and the journal that records them.
 
+mod accounting;
+mod chains;
+mod exactness;
+mod interruptions;
+mod journal;
+mod pacing;
+mod refusals;
+mod repairs;
+mod routing;
+mod scene;

@@ -1,0 +1,123 @@
+//! `dlq-sink replay`
+
+mod arguments;
+mod text;
+
+use std::io::{self, Write};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::RecvTimeoutError;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use super::Outcome;
+use super::terminal::{complain, printable, progress_bar, write_json};
+use crate::archive::Archive;
+use crate::archive::journal::{Journal, local_user};
+use crate::config::Config;
+use crate::replay::{Monitor, Plan, Replayer, Summary};
+pub use arguments::Arguments;
+
+const REDRAW_INTERVAL: Duration = Duration::from_millis(100);
+/// Without a terminal, a wait that keeps coming back is told no more often than this.
+const REMINDER_INTERVAL: Duration = Duration::from_secs(60);
+
+pub fn execute(config: &Config, arguments: &Arguments) -> anyhow::Result<Outcome> {
+    let archive = Archive::open(&config.archive)?;
+    if arguments.history {
+        return list_history(&archive, arguments.json);
+    }
+    let replayer = Replayer::new(config, archive)?;
+    let options = arguments.options()?;
+    let plan = while_reading(|progress| replayer.plan(&arguments.filter, options, progress))?;
+    let outcome = judge(plan.matched, plan.unreadable.is_empty());
+    if !arguments.yes {
+        show(arguments.json, &plan, text::plan(&plan, true));
+        plan.unreadable.iter().for_each(complain);
+        return Ok(outcome);
+    }
+    if !arguments.json && plan.messages > 0 {
+        show(false, &plan, text::plan(&plan, false));
+    }
+    let summary = run_watched(&replayer, &plan)?;
+    show(arguments.json, &summary, text::summary(&summary));
+    summary.unreadable.iter().chain(&summary.stopped).for_each(complain);
+    Ok(if summary.complete { outcome } else { Outcome::Incomplete })
+}
+
+/// Gives `work` a progress bar to move.
+pub fn while_reading<T>(work: impl FnOnce(&dyn Fn(u64, u64)) -> T) -> T {
+    let bar = progress_bar("records");
+    let result = work(&|done, total| {
+        if !bar.is_hidden() {
+            bar.set_length(total);
+            bar.set_position(done);
+        }
+    });
+    bar.finish_and_clear();
+    result
+}
+
+pub fn judge(matched: u64, complete: bool) -> Outcome {
+    match (matched, complete) {
+        (_, false) => Outcome::Incomplete,
+        (0, true) => Outcome::Negative,
+        _ => Outcome::Done,
+    }
+}
+
+/// A closed pipe must neither stop a replay nor turn its exit code into success.
+pub fn show(json: bool, value: &impl serde::Serialize, lines: Vec<String>) {
+    let mut out = io::stdout().lock();
+    let _ = match json {
+        true => write_json(&mut out, value),
+        false => lines.iter().try_for_each(|line| writeln!(out, "{}", printable(line))),
+    };
+}
+
+fn run_watched(replayer: &Replayer, plan: &Plan) -> anyhow::Result<Summary> {
+    let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
+    let (monitor, bar) = (Monitor::default(), progress_bar("messages"));
+    let (finished, result) = crossbeam_channel::bounded(1);
+    std::thread::scope(|scope| {
+        let monitor = &monitor;
+        scope.spawn(move || finished.send(replayer.run(plan, &local_user(), monitor)).is_ok());
+        let mut told: Option<(String, Instant)> = None;
+        let summary = loop {
+            match result.recv_timeout(REDRAW_INTERVAL) {
+                Err(RecvTimeoutError::Timeout) => {}
+                summary => break summary,
+            }
+            let progress = monitor.progress();
+            // A terminal that closes can send its signal twice, and nobody is there to insist.
+            if signals.pending().any(|signal| signal != SIGHUP || !progress.cancelled) {
+                monitor.cancel();
+                if !progress.cancelled {
+                    bar.suspend(|| complain(text::STOPPING));
+                }
+            }
+            bar.set_length(progress.planned);
+            bar.set_position(progress.sent + progress.failed);
+            bar.set_message(printable(&text::status(&progress)).into_owned());
+            if let Some(waiting) = progress.waiting.filter(|_| bar.is_hidden())
+                && told
+                    .as_ref()
+                    .is_none_or(|it| it.0 != waiting || it.1.elapsed() > REMINDER_INTERVAL)
+            {
+                complain(&waiting);
+                told = Some((waiting, Instant::now()));
+            }
+        };
+        bar.finish_and_clear();
+        summary?
+    })
+}
+
+fn list_history(archive: &Archive, json: bool) -> anyhow::Result<Outcome> {
+    let journal = Journal::load(archive)?;
+    for act in journal.acts().map(|act| act.overview()) {
+        show(json, &act, text::act(&act));
+    }
+    journal.unreadable.iter().for_each(complain);
+    Ok(judge(journal.acts().count() as u64, journal.unreadable.is_empty()))
+}

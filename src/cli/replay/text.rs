@@ -1,0 +1,154 @@
+//! Plans, summaries and past replays as lines for people.
+
+use bytesize::ByteSize;
+use indicatif::HumanCount;
+use itertools::Itertools;
+
+use crate::archive::journal::{Ending, Kind, Overview, Status};
+use crate::cli::terminal::count;
+use crate::replay::{Name, Plan, Progress, Route, Setbacks, Summary};
+
+const MAX_NAMED: usize = 10;
+const MAX_SAMPLE_CHARS: usize = 300;
+/// A sample starts this far ahead of the first change.
+const SAMPLE_CONTEXT_CHARS: usize = 60;
+const NO_MATCH: &str = "No message matches.";
+
+pub const STOPPING: &str = "stopping once what was sent is confirmed and recorded; \
+                            signal again to stop now, at the risk of duplicates";
+
+fn messages(number: u64) -> String {
+    count(number, "message", "messages")
+}
+
+pub fn plan(plan: &Plan, dry_run: bool) -> Vec<String> {
+    if plan.matched == 0 {
+        return vec![NO_MATCH.to_owned()];
+    }
+    let verb = if dry_run { "Would send" } else { "Sending" };
+    let mut lines = vec![match plan.messages {
+        0 => "Nothing to send.".to_owned(),
+        number => format!("{verb} {} ({}):", messages(number), ByteSize(plan.bytes)),
+    }];
+    lines.extend(plan.routes.iter().flat_map(route));
+    if let Some(sample) = &plan.sample {
+        let changed = count(plan.transformed, "body", "bodies");
+        lines.push(format!("The transform changes {changed}, such as {}:", sample.id));
+        let same = sample.before.chars().zip(sample.after.chars()).take_while(|(a, b)| a == b);
+        let fits = sample.before.len().max(sample.after.len()) <= MAX_SAMPLE_CHARS;
+        let skipped = if fits { 0 } else { same.count().saturating_sub(SAMPLE_CONTEXT_CHARS) };
+        lines.push(format!("  before  {}", excerpt(&sample.before, skipped)));
+        lines.push(format!("  after   {}", excerpt(&sample.after, skipped)));
+    }
+    let repeated = &plan.repeated_ids;
+    if repeated.count > 0 {
+        let ids = count(repeated.count, "message id occurs", "message ids occur");
+        lines.push(format!("{ids} more than once, and each occurrence is sent:"));
+        let listed =
+            repeated.listed.iter().map(|it| format!("  {} ×{}", it.message_id, it.messages));
+        lines.extend(abridged(listed, repeated.count, "  "));
+    }
+    if dry_run {
+        lines.extend(setbacks("Would skip", &plan.skipped));
+        lines
+            .extend((plan.messages > 0).then(|| "Nothing was sent. Add --yes to send.".to_owned()));
+    }
+    lines
+}
+
+fn route(route: &Route) -> impl Iterator<Item = String> {
+    let now = route.depth.map_or_else(String::new, |depth| {
+        let consumers = count(depth.consumers.into(), "consumer", "consumers");
+        format!(" (now {} deep, {consumers})", HumanCount(depth.messages.into()))
+    });
+    let (number, size) =
+        (HumanCount(route.messages).to_string(), ByteSize(route.bytes).to_string());
+    let warning = route.warning.iter().map(|warning| format!("{:24}warning: {warning}", ""));
+    std::iter::once(format!("{number:>11} {size:>10}  to {}{now}", route.to)).chain(warning)
+}
+
+fn excerpt(text: &str, skipped: usize) -> String {
+    let mut rest = text.chars().skip(skipped);
+    let shown: String = rest.by_ref().take(MAX_SAMPLE_CHARS).collect();
+    let mark = |cut: bool| if cut { "…" } else { "" };
+    format!("{}{shown}{}", mark(skipped > 0), mark(rest.next().is_some()))
+}
+
+fn setbacks(verb: &str, setbacks: &Setbacks) -> Vec<String> {
+    let mut lines = Vec::new();
+    for group in setbacks.groups() {
+        lines.push(format!("{verb} {}: {}", messages(group.messages), group.cause));
+        if group.owed {
+            let name = |Name { id, message_id }: &Name| {
+                format!("    {id}  {}", message_id.as_deref().unwrap_or("-"))
+            };
+            lines.extend(abridged(group.named.iter().map(name), group.messages, "    "));
+        }
+        lines.push(format!("  → {}", group.mend));
+    }
+    lines
+}
+
+fn abridged(lines: impl Iterator<Item = String>, total: u64, indent: &str) -> Vec<String> {
+    let mut lines: Vec<_> = lines.take(MAX_NAMED).collect();
+    let more = total - lines.len() as u64;
+    lines.extend((more > 0).then(|| format!("{indent}and {} more", HumanCount(more))));
+    lines
+}
+
+pub fn status(progress: &Progress) -> String {
+    let failed = (progress.failed > 0).then(|| format!("{} failed", HumanCount(progress.failed)));
+    failed.iter().chain(&progress.waiting).map(|part| format!("· {part}")).join(" ")
+}
+
+pub fn summary(summary: &Summary) -> Vec<String> {
+    if summary.planned + summary.skipped.messages() == 0 {
+        return vec![NO_MATCH.to_owned()];
+    }
+    let mut lines = setbacks("Skipped", &summary.skipped);
+    lines.extend(setbacks("Failed to send", &summary.failed));
+    if let Some(canary) = &summary.canary {
+        lines.push(format!("Canary: {}.", canary.verdict));
+        let ids = canary.came_back.iter().map(|id| format!("    {id}"));
+        lines.extend(abridged(ids, canary.came_back.len() as u64, "    "));
+    }
+    let (sent, size, seconds) = (messages(summary.sent), ByteSize(summary.bytes), summary.seconds);
+    lines.push(match summary.act {
+        Some(act) => format!("Sent {sent} ({size}) in {seconds:.1} s, as replay {act}."),
+        None => "Nothing was sent.".to_owned(),
+    });
+    if summary.remaining > 0 {
+        let (how, left) =
+            (if summary.cancelled { "Cancelled" } else { "Stopped" }, summary.remaining);
+        lines.push(format!(
+            "{how} with {} to go. The same command goes on from here.",
+            messages(left)
+        ));
+    }
+    lines
+}
+
+pub fn act(act: &Overview) -> Vec<String> {
+    let done = match act.kind {
+        Kind::Replay if act.done == act.planned => format!("replayed {}", messages(act.done)),
+        Kind::Replay => format!("replayed {} of {}", HumanCount(act.done), messages(act.planned)),
+        Kind::Dismiss => format!("dismissed {}", messages(act.done)),
+        Kind::Reopen => format!("reopened {}", messages(act.done)),
+    };
+    let status = match act.status {
+        Status::Running => " (running)",
+        Status::Abandoned => " (it died)",
+        Status::Ended(Ending::Cancelled) => " (cancelled)",
+        Status::Ended(Ending::Stopped) => " (stopped)",
+        Status::Ended(_) => "",
+    };
+    let mut lines = vec![
+        format!("{:.0}  {}  {} {done}{status}", act.at, act.id, act.by),
+        format!("    selection: {}", act.selection),
+    ];
+    let sent = act.destinations.iter();
+    lines.extend(sent.map(|(to, number)| format!("    {} to {to}", HumanCount(*number))));
+    lines.extend((act.failed > 0).then(|| format!("    {} failed", HumanCount(act.failed))));
+    lines.extend(act.note.map(|note| format!("    note: {note}")));
+    lines
+}

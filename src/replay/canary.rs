@@ -1,0 +1,138 @@
+//! Sends a few messages first, and watches the archive for them to die again.
+//!
+//! Silence proves something only if the consumer took them and a daemon would have archived them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail};
+use serde::Serialize;
+
+use super::monitor::Monitor;
+use super::returns::Arrivals;
+use crate::amqp::{Depth, Gauge};
+use crate::archive::Archive;
+use crate::archive::id::RecordId;
+use crate::archive::journal::{Destination, IdSet};
+
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// A daemon lets go of its queue for a moment now and then, and new dead letters pass through.
+const GLANCES: u32 = 12;
+const GLANCE_INTERVAL: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Debug, Serialize)]
+pub struct CanaryReport {
+    pub sent: u64,
+    /// The new dead letters.
+    pub came_back: Vec<RecordId>,
+    /// Such as "20 sent, none came back within 60 s".
+    pub verdict: String,
+}
+
+pub struct Canary<'a> {
+    pub wanted: u64,
+    wait: Duration,
+    arrivals: Arrivals<'a>,
+    sent: IdSet,
+    dlqs: BTreeSet<String>,
+    queues: BTreeMap<String, u32>,
+}
+
+impl<'a> Canary<'a> {
+    pub fn new(archive: &'a Archive, wanted: u64, wait: Duration) -> anyhow::Result<Self> {
+        let (arrivals, sent) = (Arrivals::from_now(archive)?, IdSet::default());
+        Ok(Canary { wanted, wait, arrivals, sent, dlqs: BTreeSet::new(), queues: BTreeMap::new() })
+    }
+
+    /// Before a message from `dlq` is sent.
+    pub fn expect_in(&mut self, dlq: &str, gauge: &mut Gauge) -> anyhow::Result<()> {
+        if self.dlqs.insert(dlq.to_owned()) {
+            require_daemon(dlq, gauge)?;
+        }
+        Ok(())
+    }
+
+    pub fn confirmed(&mut self, to: &Destination, id: RecordId) {
+        self.sent.insert(id);
+        if let Destination::Queue(queue) = to {
+            *self.queues.entry(queue.clone()).or_default() += 1;
+        }
+    }
+
+    /// `None` if there was nothing to watch or it was cancelled; an error if it could not have seen
+    /// a death.
+    pub fn watch(
+        mut self,
+        gauge: &mut Gauge,
+        monitor: &Monitor,
+    ) -> anyhow::Result<Option<CanaryReport>> {
+        let (sent, seconds, start) = (self.sent.len(), self.wait.as_secs_f64(), Instant::now());
+        if sent == 0 {
+            return Ok(None);
+        }
+        monitor
+            .set_waiting(Some(format!("{sent} sent; watching for {seconds} s whether any dies")));
+        let mut came_back = Vec::new();
+        while came_back.is_empty()
+            && let Some(left) = self.wait.checked_sub(start.elapsed())
+        {
+            monitor.sleep(left.min(POLL_INTERVAL));
+            if monitor.is_cancelled() {
+                return Ok(None);
+            }
+            came_back = self.look()?;
+        }
+        if came_back.is_empty() {
+            self.require_proof(gauge)?;
+            came_back = self.look()?;
+        }
+        monitor.set_waiting(None);
+        let verdict = match came_back.len() {
+            0 => format!("{sent} sent, none came back within {seconds} s"),
+            count => format!("{sent} sent, {count} came back"),
+        };
+        Ok(Some(CanaryReport { sent, came_back, verdict }))
+    }
+
+    fn look(&mut self) -> anyhow::Result<Vec<RecordId>> {
+        self.arrivals.returns_of(&self.sent).context("the canary cannot see all new dead letters")
+    }
+
+    fn require_proof(&self, gauge: &mut Gauge) -> anyhow::Result<()> {
+        for (queue, &sent) in &self.queues {
+            // In a busy queue nobody can tell whose messages wait, so a consumer is taken as enough.
+            if !glance(gauge, queue, |depth| depth.consumers > 0 || depth.messages < sent)? {
+                bail!("nothing consumes {queue}, so the canary proves nothing; start its consumer");
+            }
+        }
+        for dlq in &self.dlqs {
+            require_daemon(dlq, gauge)?;
+            if !glance(gauge, dlq, |depth| depth.messages == 0)? {
+                bail!("{dlq} has a backlog, which may hide the canary; wait until it is drained");
+            }
+        }
+        Ok(())
+    }
+}
+
+fn require_daemon(dlq: &str, gauge: &mut Gauge) -> anyhow::Result<()> {
+    if !glance(gauge, dlq, |depth| depth.consumers > 0)? {
+        bail!(
+            "no daemon is draining {dlq}, so a canary that dies would go unseen; \
+             start `dlq-sink run`, or leave out --canary"
+        );
+    }
+    Ok(())
+}
+
+/// Whether `holds` is true of the queue at some moment in the next few seconds.
+fn glance(gauge: &mut Gauge, queue: &str, holds: impl Fn(Depth) -> bool) -> anyhow::Result<bool> {
+    for _ in 0..GLANCES {
+        if holds(gauge.depth(queue).with_context(|| format!("the canary cannot inspect {queue}"))?)
+        {
+            return Ok(true);
+        }
+        std::thread::sleep(GLANCE_INTERVAL);
+    }
+    Ok(false)
+}

@@ -1,0 +1,86 @@
+//! Keeps two replays from sending one message.
+//!
+//! Each writes its claim and then lists the journal, so of two that overlap at least one sees the
+//! other. Whoever sees a rival withdraws, and tries again when the rival has ended.
+
+use std::time::Duration;
+
+use anyhow::bail;
+use jiff::{SignedDuration, Timestamp};
+
+use super::monitor::Monitor;
+use crate::archive::Archive;
+use crate::archive::journal::{Act, Ending, IdSet, Journal, Owner, Status};
+use crate::backoff::backoff;
+
+const FIRST_WAIT: Duration = Duration::from_millis(200);
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
+
+/// Returns the act that holds the claim, or `None` if it was cancelled first. `journal` then has
+/// everything that others did with these messages.
+pub fn claim(
+    archive: &Archive,
+    journal: &mut Journal,
+    ids: &IdSet,
+    draft: impl Fn(&Journal) -> Act,
+    monitor: &Monitor,
+) -> anyhow::Result<Option<Act>> {
+    // Leases are judged by the store's clock, which our own claim reveals.
+    let mut skew = SignedDuration::ZERO;
+    for attempt in 1.. {
+        if monitor.is_cancelled() {
+            break;
+        }
+        if rival(journal, ids, None, skew).is_none() {
+            let mut act =
+                Act { claim: ids.clone(), owner: Owner::this_process(), ..draft(journal) };
+            act.begin(archive)?;
+            let won = refresh(archive, journal).and_then(|()| {
+                let listed = journal.acts().find(|known| known.id == act.id);
+                let Some(written) = listed.and_then(|act| act.last_seen) else {
+                    bail!(
+                        "the store does not list what was just written; replay needs one that does"
+                    );
+                };
+                skew = written.duration_since(Timestamp::now());
+                Ok(rival(journal, ids, Some(&act), skew).is_none())
+            });
+            if let Ok(true) = won {
+                monitor.set_waiting(None);
+                return Ok(Some(act));
+            }
+            let withdrawn = act.end(archive, Ending::Withdrawn);
+            won?;
+            withdrawn?;
+        }
+        if let Some(Act { id, by, .. }) = rival(journal, ids, None, skew).filter(|_| attempt > 1) {
+            let waiting =
+                format!("waiting for replay {id} by {by}, which has some of these messages");
+            monitor.set_waiting(Some(waiting));
+        }
+        monitor.sleep(backoff(FIRST_WAIT, LONGEST_WAIT, attempt, &mut fastrand::Rng::new()));
+        refresh(archive, journal)?;
+    }
+    Ok(None)
+}
+
+/// Acting on part of the journal would send messages twice.
+pub fn refresh(archive: &Archive, journal: &mut Journal) -> anyhow::Result<()> {
+    journal.refresh(archive)?;
+    match journal.unreadable.first() {
+        Some(error) => bail!("cannot tell what has been replayed: {error}"),
+        None => Ok(()),
+    }
+}
+
+fn rival<'a>(
+    journal: &'a Journal,
+    ids: &IdSet,
+    ours: Option<&Act>,
+    skew: SignedDuration,
+) -> Option<&'a Act> {
+    let mut others = journal.acts().filter(|act| ours.is_none_or(|ours| ours.id != act.id));
+    others.find(|act| {
+        act.claim.overlaps(ids) && act.status(Timestamp::now() + skew) == Status::Running
+    })
+}

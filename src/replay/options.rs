@@ -1,0 +1,127 @@
+//! What can be asked of a replay, beyond which messages.
+
+use std::num::{NonZeroU32, NonZeroU64};
+use std::time::Duration;
+
+use anyhow::ensure;
+use bytesize::ByteSize;
+use serde::Deserialize;
+
+use crate::message::Body;
+use crate::message::wire::MAX_SHORT_BYTES;
+
+/// The Java client and pika end their connection on a larger body.
+const DEFAULT_MAX_SIZE: u64 = 64 << 20;
+const DEFAULT_CANARY_WAIT: Duration = Duration::from_secs(60);
+const MIN_RATE: f64 = 0.001;
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Target {
+    /// The queue that failed each message.
+    #[default]
+    Origin,
+    Queue(String),
+    /// With all of its subscribers.
+    Exchange(String),
+    OriginalExchange,
+}
+
+/// The fields mean what the options of `replay` with the same names do.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Options {
+    pub target: Target,
+    pub again: bool,
+    pub force: bool,
+    pub limit: Option<NonZeroU64>,
+    pub max_size: u64,
+    pub drop_headers: Vec<String>,
+    pub keep_user_id: bool,
+    pub transform: Option<String>,
+    pub schema: Option<serde_json::Value>,
+    #[serde(skip)]
+    pub body: Option<Body>,
+    /// Messages a second.
+    pub rate: Option<f64>,
+    pub max_depth: Option<NonZeroU32>,
+    pub canary: Option<NonZeroU64>,
+    pub canary_wait: Duration,
+    pub note: Option<String>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Options {
+            target: Target::Origin,
+            again: false,
+            force: false,
+            limit: None,
+            max_size: DEFAULT_MAX_SIZE,
+            drop_headers: Vec::new(),
+            keep_user_id: false,
+            transform: None,
+            schema: None,
+            body: None,
+            rate: None,
+            max_depth: None,
+            canary: None,
+            canary_wait: DEFAULT_CANARY_WAIT,
+            note: None,
+        }
+    }
+}
+
+/// The broker drops line breaks from a name, and would then mean something else.
+pub fn is_addressable(name: &str) -> bool {
+    name.len() <= MAX_SHORT_BYTES && !name.contains(['\r', '\n'])
+}
+
+impl Options {
+    pub(super) fn check(&self) -> anyhow::Result<()> {
+        match &self.target {
+            Target::Queue(name) => ensure!(
+                !name.is_empty() && is_addressable(name),
+                "--to-queue takes the name of a queue: 1 to 255 bytes on one line"
+            ),
+            Target::Exchange(name) => ensure!(
+                is_addressable(name),
+                "--to-exchange takes the name of an exchange: up to 255 bytes on one line"
+            ),
+            _ => {}
+        }
+        ensure!(
+            self.max_depth.is_none() || matches!(self.target, Target::Origin | Target::Queue(_)),
+            "--max-depth watches a queue, and an exchange has no depth; use --rate instead"
+        );
+        ensure!(
+            self.rate.is_none_or(|rate| rate >= MIN_RATE),
+            "--rate takes a number of messages a second, {MIN_RATE} or more"
+        );
+        self.note.as_deref().map_or(Ok(()), super::check_note)
+    }
+
+    /// For the journal: the options that decide what is sent, as they would be typed.
+    pub(super) fn words(&self) -> Vec<String> {
+        let flag = |set: bool, name: &str| set.then(|| name.to_owned());
+        let words = [
+            match &self.target {
+                Target::Origin => None,
+                Target::Queue(name) => Some(format!("--to-queue {name:?}")),
+                Target::Exchange(name) => Some(format!("--to-exchange {name:?}")),
+                Target::OriginalExchange => Some("--to-original-exchange".to_owned()),
+            },
+            flag(self.again, "--again"),
+            flag(self.force, "--force"),
+            self.limit.map(|limit| format!("--limit {limit}")),
+            self.canary.map(|count| format!("--canary {count}")),
+            (self.max_size != DEFAULT_MAX_SIZE).then(|| format!("--max-size {}", self.max_size)),
+            flag(self.keep_user_id, "--keep-user-id"),
+            self.transform.as_ref().map(|code| format!("--transform {code:?}")),
+            flag(self.schema.is_some(), "--schema (a file)"),
+            self.body.as_ref().map(|body| format!("--body (a file of {})", ByteSize(body.size()))),
+        ];
+        let dropped = self.drop_headers.iter().map(|name| format!("--drop-header {name:?}"));
+        words.into_iter().flatten().chain(dropped).collect()
+    }
+}

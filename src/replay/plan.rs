@@ -1,0 +1,215 @@
+//! What a replay would do. Making a plan changes nothing, in the archive or on the broker.
+
+use std::collections::BTreeMap;
+
+use anyhow::ensure;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::outgoing::Preparer;
+use super::repeats::{RepeatedIds, Repeats};
+use super::selection::{Selection, describe};
+use super::setback::{Name, Reason, Setback, Setbacks};
+use super::{Options, Replayer, claim, returns};
+use crate::amqp::{Depth, Error, Gauge};
+use crate::archive::id::RecordId;
+use crate::archive::journal::{Destination, IdSet, Journal, Kind, State};
+use crate::archive::record::Record;
+use crate::message::lossy_prefix;
+use crate::search::{Filter, Search};
+
+const MAX_SAMPLE_BYTES: usize = 4096;
+
+/// It fixes the messages: what is archived later is no part of the replay.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Plan {
+    pub selection: String,
+    /// Those to send, and those that are skipped.
+    pub matched: u64,
+    pub messages: u64,
+    pub bytes: u64,
+    pub routes: Vec<Route>,
+    pub skipped: Setbacks,
+    pub repeated_ids: RepeatedIds,
+    /// How many bodies the transform changes, and the first of them.
+    pub transformed: u64,
+    pub sample: Option<Sample>,
+    /// Objects that may hold further matches. The plan is incomplete unless this is empty.
+    pub unreadable: Vec<String>,
+    #[serde(skip)]
+    pub(super) chosen: Selection,
+    #[serde(skip)]
+    pub(super) options: Options,
+    /// As it was when the messages were chosen.
+    #[serde(skip)]
+    pub(super) journal: Journal,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Route {
+    pub to: Destination,
+    pub messages: u64,
+    pub bytes: u64,
+    /// Of a queue, as it is now; else why the broker did not say.
+    pub depth: Option<Depth>,
+    pub warning: Option<String>,
+}
+
+/// The start of a body, before and after the transform.
+#[derive(Clone, Debug, Serialize)]
+pub struct Sample {
+    pub id: RecordId,
+    pub before: String,
+    pub after: String,
+}
+
+/// What the plan keeps of a message that can be sent.
+struct Sendable {
+    to: Destination,
+    size: u64,
+    changed: Option<Sample>,
+}
+
+impl Replayer {
+    /// `progress` is told how many records of a pass over the archive are done, out of how many.
+    pub fn plan(
+        &self,
+        filter: &Filter,
+        options: Options,
+        progress: impl Fn(u64, u64),
+    ) -> anyhow::Result<Plan> {
+        let preparer = Preparer::new(self, &options)?;
+        let mut plan = Plan { selection: describe(filter, options.words()), ..Plan::default() };
+        claim::refresh(&self.archive, &mut plan.journal)?;
+        let replayed_since = self.select(filter, &options, &mut plan, &progress)?;
+        let mut superseded = IdSet::default();
+        if let Some(since) = replayed_since {
+            let coverage;
+            (superseded, coverage) = returns::superseded(&self.archive, since)?;
+            plan.unreadable.extend(coverage.unreadable.iter().map(ToString::to_string));
+        }
+        let candidates = plan.chosen.ids.len();
+        ensure!(
+            options.body.is_none() || candidates <= 1,
+            "--body replaces the body of one message, and {candidates} match; choose one with --id"
+        );
+        self.examine(&preparer, &superseded, &options, &mut plan, progress);
+        self.inspect(&mut plan.routes);
+        Ok(Plan { options, ..plan })
+    }
+
+    /// Chooses by state. Returns when the first of the chosen was replayed before, if any was.
+    fn select(
+        &self,
+        filter: &Filter,
+        options: &Options,
+        plan: &mut Plan,
+        progress: impl Fn(u64, u64),
+    ) -> anyhow::Result<Option<Timestamp>> {
+        let mut replayed_since = None;
+        let search = Search::new(&self.archive, filter)?.with_progress(progress);
+        let coverage = search.with_journal(&plan.journal).for_each(|hit| {
+            plan.matched += 1;
+            let copies = Vec::from_iter(hit.ids());
+            let asked_for = match hit.state {
+                State::Open => true,
+                State::Replayed => options.again,
+                State::Dismissed => filter.state.contains(&State::Dismissed),
+            };
+            if let Some(setback) = settled(&plan.journal, &copies).filter(|_| !asked_for) {
+                return plan.skipped.add(setback, Name::from(&hit));
+            }
+            let replays = plan.journal.history(&copies).into_iter();
+            let times = replays.filter(|event| event.kind == Kind::Replay).map(|event| event.at);
+            replayed_since = times.chain(replayed_since).min();
+            plan.chosen.add(hit);
+        })?;
+        plan.unreadable.extend(coverage.unreadable.iter().map(ToString::to_string));
+        Ok(replayed_since)
+    }
+
+    /// Reads the chosen messages, and keeps those that can be sent.
+    fn examine(
+        &self,
+        preparer: &Preparer,
+        superseded: &IdSet,
+        options: &Options,
+        plan: &mut Plan,
+        progress: impl Fn(u64, u64),
+    ) {
+        let judge = |record: Record| {
+            let came_back =
+                plan.chosen.copies(&record.id).iter().any(|&id| superseded.contains(id));
+            let verdict = match came_back {
+                true => Err(Reason::Superseded.because("replayed, and died again")),
+                false => sendable(preparer, &record),
+            };
+            (Name::of(&record), verdict)
+        };
+        let limit = options.limit.map_or(u64::MAX, u64::from);
+        let (mut kept, mut repeats) = (IdSet::default(), Repeats::default());
+        let mut routes = BTreeMap::<_, (u64, u64)>::new();
+        let (mut done, total) = (0, plan.chosen.ids.len());
+        let _ = plan.chosen.read(&self.archive, judge, |judged| {
+            if plan.messages == limit {
+                return Err(());
+            }
+            done += 1;
+            progress(done, total);
+            match judged {
+                Err((name, error)) => plan.skipped.add(Reason::Unreadable.because(error), name),
+                Ok((name, Err(setback))) => plan.skipped.add(setback, name),
+                Ok((name, Ok(Sendable { to, size, changed }))) => {
+                    kept.insert(name.id);
+                    repeats.add(name.message_id);
+                    let route = routes.entry(to).or_default();
+                    *route = (route.0 + 1, route.1 + size);
+                    (plan.messages, plan.bytes) = (plan.messages + 1, plan.bytes + size);
+                    plan.transformed += u64::from(changed.is_some());
+                    plan.sample = plan.sample.take().or(changed);
+                }
+            }
+            Ok(())
+        });
+        plan.skipped.add_unnamed(Reason::OverLimit.because("beyond --limit"), total - done);
+        (plan.chosen.ids, plan.repeated_ids) = (kept, repeats.finish());
+        let route =
+            |(to, (messages, bytes))| Route { to, messages, bytes, depth: None, warning: None };
+        plan.routes = routes.into_iter().map(route).collect();
+    }
+
+    /// A plan is worth having even when the broker is down.
+    fn inspect(&self, routes: &mut [Route]) {
+        let mut gauge = Gauge::new(&self.connector);
+        for route in routes {
+            let Destination::Queue(queue) = &route.to else { continue };
+            match gauge.depth(queue) {
+                Ok(depth) => route.depth = Some(depth),
+                Err(Error::ChannelClosed(closing)) if closing.refused_inspection() => {}
+                Err(Error::ChannelClosed(closing)) => route.warning = Some(closing.to_string()),
+                Err(error) => {
+                    return route.warning = Some(format!("cannot ask the broker: {error}"));
+                }
+            }
+        }
+    }
+}
+
+/// Why a message needs no replay, unless it is open.
+pub(super) fn settled(journal: &Journal, copies: &[RecordId]) -> Option<Setback> {
+    match journal.state(copies) {
+        State::Open => None,
+        State::Replayed => Some(Reason::AlreadyReplayed.because("already replayed")),
+        State::Dismissed => Some(Reason::Dismissed.because("dismissed")),
+    }
+}
+
+fn sendable(preparer: &Preparer, record: &Record) -> Result<Sendable, Setback> {
+    let message = preparer.prepare(record)?;
+    let start = |bytes| lossy_prefix(bytes, MAX_SAMPLE_BYTES).into_owned();
+    let changed = message.body.before.as_deref().and_then(|before| {
+        let after = message.body.now.inline()?;
+        Some(Sample { id: record.id, before: start(before), after: start(after) })
+    });
+    Ok(Sendable { size: message.body.now.size(), to: message.to, changed })
+}

@@ -1,0 +1,112 @@
+//! `--transform` and `--schema`: fixing and checking JSON bodies on their way out.
+
+use std::borrow::Cow;
+
+use anyhow::anyhow;
+use bytesize::ByteSize;
+use jaq_core::data::JustLut;
+use jaq_core::load::{self, Arena, File, Loader};
+use jaq_core::{Compiler, Ctx, Vars};
+use jaq_json::Val;
+
+use super::Options;
+use super::outgoing::read_whole;
+use super::setback::{Reason, Setback};
+use crate::archive::Archive;
+use crate::message::Body;
+
+/// A parsed body takes many times its size in memory.
+const MAX_JSON_BYTES: u64 = 16 << 20;
+
+type Program = jaq_core::Filter<JustLut<Val>>;
+
+pub struct Repair {
+    transform: Option<Program>,
+    schema: Option<jsonschema::Validator>,
+}
+
+pub struct Repaired<'a> {
+    pub now: Cow<'a, Body>,
+    /// Only if the transform changed it.
+    pub before: Option<Vec<u8>>,
+}
+
+impl Repair {
+    pub fn new(options: &Options) -> anyhow::Result<Self> {
+        let transform = options.transform.as_deref().map(compile).transpose();
+        let transform =
+            transform.map_err(|cause| anyhow!("--transform is not valid jq: {cause}"))?;
+        let schema = options.schema.as_ref().map(jsonschema::validator_for).transpose();
+        let schema = schema.map_err(|error| {
+            let at = error.instance_path();
+            anyhow!("--schema is not a JSON Schema that stands alone: at #{at}: {error}")
+        })?;
+        Ok(Repair { transform, schema })
+    }
+
+    pub fn apply<'a>(&self, archive: &Archive, body: &'a Body) -> Result<Repaired<'a>, Setback> {
+        let mut repaired = Repaired { now: Cow::Borrowed(body), before: None };
+        if self.transform.is_none() && self.schema.is_none() {
+            return Ok(repaired);
+        }
+        if body.size() > MAX_JSON_BYTES {
+            let most = ByteSize(MAX_JSON_BYTES);
+            return Err(Reason::NotJson.because(format!("a body over {most} is not read as JSON")));
+        }
+        let bytes = read_whole(archive.open_body(body), body.size())?;
+        // Unlike jq's, this parser is strict and limits the depth.
+        let mut json = serde_json::from_slice(&bytes).map_err(|_| {
+            Reason::NotJson.because("the body is not JSON, or is nested too deeply")
+        })?;
+        if let Some(program) = &self.transform
+            && let Some(after) = transform(program, &bytes)?
+        {
+            json = serde_json::from_str(&after)
+                .map_err(|_| Reason::TransformFailed.because("--transform did not give JSON"))?;
+            repaired =
+                Repaired { now: Cow::Owned(Body::Inline(after.into())), before: Some(bytes) };
+        }
+        if let Some(Err(error)) = self.schema.as_ref().map(|schema| schema.validate(&json)) {
+            let (at, why) = (error.instance_path(), error.masked());
+            return Err(Reason::SchemaViolated.because(format!("fails the schema at #{at}: {why}")));
+        }
+        Ok(repaired)
+    }
+}
+
+/// `None` if it changes nothing, so that such a body keeps its exact bytes.
+fn transform(program: &Program, body: &[u8]) -> Result<Option<String>, Setback> {
+    let failed = |what: String| Err(Reason::TransformFailed.because(format!("--transform {what}")));
+    let input = jaq_json::read::parse_single(body).map_err(|it| Reason::NotJson.because(it))?;
+    let before = input.to_string();
+    let mut outputs =
+        program.id.run((Ctx::<JustLut<Val>>::new(&program.lut, Vars::new([])), input));
+    match (outputs.next(), outputs.next()) {
+        (Some(Err(exception)), _) | (_, Some(Err(exception))) => match exception.get_err() {
+            Ok(error) => failed(format!("failed: {error}")),
+            Err(_) => failed("halted".to_owned()),
+        },
+        // A misspelt path gives null, which would replace the message with nothing.
+        (None | Some(Ok(Val::Null)), _) => failed("gave null or no value".to_owned()),
+        (Some(Ok(output)), None) => Ok(Some(output.to_string()).filter(|after| *after != before)),
+        _ => failed("gave more than one value".to_owned()),
+    }
+}
+
+fn compile(code: &str) -> Result<Program, String> {
+    let (arena, file) = (Arena::default(), File { code, path: () });
+    let loader = Loader::new(jaq_core::defs().chain(jaq_std::defs()).chain(jaq_json::defs()));
+    let modules = loader.load(&arena, file).map_err(|errors| match &errors[0].1 {
+        load::Error::Lex(errors) => expected(errors[0].0.as_str(), errors[0].1),
+        load::Error::Parse(errors) => expected(errors[0].0.as_str(), errors[0].1),
+        load::Error::Io(_) => "it cannot load modules".to_owned(),
+    })?;
+    // The environment holds credentials, which must not find their way into a message.
+    let functions = jaq_core::funs().chain(jaq_std::funs()).chain(jaq_json::funs());
+    let compiler = Compiler::default().with_funs(functions.filter(|(name, ..)| *name != "env"));
+    compiler.compile(modules).map_err(|errors| format!("{} is not defined", errors[0].1[0].0))
+}
+
+fn expected(what: &str, at: &str) -> String {
+    format!("expected {what} at {}", if at.is_empty() { "the end" } else { at })
+}

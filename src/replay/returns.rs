@@ -1,0 +1,83 @@
+//! Finds the dead letters that are replays which died again.
+
+use std::collections::HashSet;
+
+use jiff::tz::Offset;
+use jiff::{SignedDuration, Timestamp};
+
+use super::headers::{self, Lineage};
+use crate::archive::id::{BatchName, RecordId};
+use crate::archive::journal::IdSet;
+use crate::archive::keys::{self, BatchKey};
+use crate::archive::record::Record;
+use crate::archive::{Archive, ReadError};
+use crate::message::properties::Properties;
+use crate::parallel;
+use crate::search::{Coverage, Filter, Moment, Search};
+use crate::store::{Listing, StoreError};
+
+/// How far the daemon's clock may be behind the clock of whoever replays.
+const CLOCK_SLACK: SignedDuration = SignedDuration::from_hours(1);
+const READERS: usize = 4;
+
+/// The messages that were replayed at `since` or later, and came back.
+pub fn superseded(archive: &Archive, since: Timestamp) -> anyhow::Result<(IdSet, Coverage)> {
+    let filter = Filter {
+        header: vec![headers::ID.to_owned()],
+        archived_since: since.checked_sub(CLOCK_SLACK).ok().map(Moment),
+        ..Filter::default()
+    };
+    let mut replayed = IdSet::default();
+    let coverage = Search::new(archive, &filter)?.for_each_record(|_, record| {
+        previous(record).into_iter().for_each(|id| replayed.insert(id));
+    })?;
+    Ok((replayed, coverage))
+}
+
+fn previous(record: &Record) -> Option<RecordId> {
+    Lineage::of(Properties::parse(&record.message.properties)?.headers()).previous
+}
+
+/// Follows what is archived from now on. It reads each batch once, however often it is asked.
+pub struct Arrivals<'a> {
+    archive: &'a Archive,
+    since: Timestamp,
+    seen: HashSet<BatchName>,
+}
+
+impl<'a> Arrivals<'a> {
+    pub fn from_now(archive: &'a Archive) -> Result<Self, StoreError> {
+        let since = Timestamp::now() - CLOCK_SLACK;
+        let mut arrivals = Arrivals { archive, since, seen: HashSet::new() };
+        arrivals.unseen()?;
+        Ok(arrivals)
+    }
+
+    /// The new dead letters that are replays of `sent`.
+    pub fn returns_of(&mut self, sent: &IdSet) -> Result<Vec<RecordId>, ReadError> {
+        let (batches, mut returns) = (self.unseen()?, Vec::new());
+        let read = |key| {
+            let mut records = self.archive.read_batch(key)?;
+            records.retain(|record| previous(record).is_some_and(|id| sent.contains(id)));
+            Ok::<_, ReadError>(records)
+        };
+        parallel::for_each(&batches, READERS, read, |_, records| {
+            records.map(|records| returns.extend(records.iter().map(|record| record.id)))
+        })?;
+        Ok(returns)
+    }
+
+    fn unseen(&mut self) -> Result<Vec<BatchKey>, StoreError> {
+        let (store, day) = (&self.archive.store, Offset::UTC.to_datetime(self.since).date());
+        let mut batches = Vec::new();
+        for vhost in store.list(Listing::shallow(keys::MESSAGES))?.folders {
+            for queue in store.list(Listing::shallow(&vhost))?.folders {
+                let after = format!("{queue}part_day={day}");
+                let listed = store.list(Listing { after: Some(&after), ..Listing::all(&queue) })?;
+                batches.extend(listed.objects.iter().filter_map(|it| BatchKey::parse(&it.key)));
+            }
+        }
+        batches.retain(|key| self.seen.insert(key.name));
+        Ok(batches)
+    }
+}

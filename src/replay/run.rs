@@ -1,0 +1,167 @@
+//! Carries out a plan: claim, send, record.
+
+use std::time::Instant;
+
+use anyhow::Context;
+use serde::Serialize;
+
+use super::canary::{Canary, CanaryReport};
+use super::outgoing::Preparer;
+use super::plan::{Plan, settled};
+use super::publisher::Publisher;
+use super::recorder::Recorder;
+use super::sending::{Pace, Sending};
+use super::setback::{Name, Reason, Setbacks};
+use super::{Monitor, Replayer, claim};
+use crate::amqp::Gauge;
+use crate::archive::journal::{Act, ActId, Ending, Journal, Kind};
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Summary {
+    /// Its name in the journal; `None` if there was nothing to record.
+    pub act: Option<ActId>,
+    /// Whether every match is now replayed or dismissed, or lies beyond the limit.
+    pub complete: bool,
+    pub planned: u64,
+    /// Confirmed by the broker.
+    pub sent: u64,
+    pub bytes: u64,
+    /// Tried in vain. They stay open.
+    pub failed: Setbacks,
+    pub skipped: Setbacks,
+    /// Not tried, because it ended early.
+    pub remaining: u64,
+    pub cancelled: bool,
+    /// Why it ended early, unless it was cancelled.
+    pub stopped: Option<String>,
+    pub canary: Option<CanaryReport>,
+    pub unreadable: Vec<String>,
+    pub seconds: f64,
+}
+
+impl Replayer {
+    /// An error means that nothing was sent. `by` names the person, for the journal.
+    pub fn run(&self, plan: &Plan, by: &str, monitor: &Monitor) -> anyhow::Result<Summary> {
+        let start = Instant::now();
+        let mut summary = Summary {
+            planned: plan.messages,
+            skipped: plan.skipped.clone(),
+            unreadable: plan.unreadable.clone(),
+            ..Summary::default()
+        };
+        monitor.update(|progress| progress.planned = plan.messages);
+        if plan.messages > 0 {
+            let result = self.claim_and_send(plan, by, monitor, &mut summary);
+            monitor.finish();
+            result?;
+        }
+        let skipped_since = summary.skipped.messages() - plan.skipped.messages();
+        summary.remaining =
+            plan.messages - summary.sent - summary.failed.messages() - skipped_since;
+        summary.cancelled = monitor.is_cancelled();
+        summary.complete = summary.remaining + summary.failed.messages() == 0
+            && !summary.skipped.any_owed()
+            && summary.stopped.is_none()
+            && summary.unreadable.is_empty();
+        summary.seconds = start.elapsed().as_secs_f64();
+        Ok(summary)
+    }
+
+    fn claim_and_send(
+        &self,
+        plan: &Plan,
+        by: &str,
+        monitor: &Monitor,
+        summary: &mut Summary,
+    ) -> anyhow::Result<()> {
+        let (archive, options) = (&self.archive, &plan.options);
+        let preparer = Preparer::new(self, options)?;
+        let publisher = Publisher::connect(&self.connector, monitor)?;
+        let canary =
+            options.canary.map(|count| Canary::new(archive, count.get(), options.canary_wait));
+        let canary = canary.transpose()?;
+
+        let draft = |journal: &Journal| Act {
+            planned: plan.messages,
+            ..journal.new_act(Kind::Replay, by, &plan.selection, options.note.as_deref())
+        };
+        let mut journal = plan.journal.clone();
+        let claimed =
+            claim::claim(archive, &mut journal, &plan.chosen.with_copies(), draft, monitor);
+        let Some(mut act) = claimed.context("nothing was sent")? else { return Ok(()) };
+        monitor.update(|progress| progress.act = Some(act.id));
+
+        let recorder = Recorder::new(&act);
+        let result = std::thread::scope(|scope| {
+            let _stop = recorder.stop_on_drop();
+            scope.spawn(|| recorder.write_steps(archive, &act, monitor));
+            let (gauge, pace, recorder) = (Gauge::new(&self.connector), Pace::default(), &recorder);
+            let mut sending = Sending {
+                archive,
+                options,
+                monitor,
+                recorder,
+                publisher,
+                gauge,
+                canary,
+                summary,
+                pace,
+            };
+            let sent = self.send_all(plan, &journal, &preparer, &mut sending);
+            let settled = sending.settle();
+            sending.publisher.say_goodbye();
+            sent.and(settled)
+        });
+
+        let unrecorded = recorder.unrecorded();
+        (act.parts, act.failed) = (recorder.into_parts(), summary.failed.messages());
+        let ending = match result {
+            _ if summary.sent + act.failed == 0 => Ending::Withdrawn,
+            Ok(()) => Ending::Finished,
+            Err(_) if monitor.is_cancelled() => Ending::Cancelled,
+            Err(_) => Ending::Stopped,
+        };
+        summary.act = (ending != Ending::Withdrawn).then_some(act.id);
+        summary.stopped =
+            result.err().filter(|_| !monitor.is_cancelled()).map(|it| format!("{it:#}"));
+        match act.end(archive, ending) {
+            Ok(()) => journal.pack_if_due(archive),
+            Err(error) => {
+                let harm = format!("the journal lacks {unrecorded} that were sent");
+                summary.stopped = Some(format!("{error}; {harm}, and a rerun sends those again"));
+            }
+        }
+        Ok(())
+    }
+
+    fn send_all(
+        &self,
+        plan: &Plan,
+        journal: &Journal,
+        preparer: &Preparer,
+        sending: &mut Sending,
+    ) -> anyhow::Result<()> {
+        plan.chosen.read(&self.archive, std::convert::identity, |record| {
+            let record = match record {
+                Ok(record) => record,
+                Err((name, error)) => {
+                    sending.fail(Reason::Unreadable.because(error), name);
+                    return Ok(());
+                }
+            };
+            let copies = plan.chosen.copies(&record.id);
+            let treated_since = journal.history(copies).len() > plan.journal.history(copies).len();
+            if let Some(setback) = settled(journal, copies).filter(|_| treated_since) {
+                sending.summary.skipped.add(setback, Name::of(&record));
+                sending.monitor.update(|progress| progress.planned -= 1);
+                return Ok(());
+            }
+            match preparer.prepare(&record) {
+                Ok(message) => return sending.send(&message, &record.place.dlq),
+                Err(setback) => sending.fail(setback, Name::of(&record)),
+            }
+            Ok(())
+        })?;
+        sending.watch_canary(true)
+    }
+}

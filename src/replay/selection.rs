@@ -1,0 +1,97 @@
+//! The messages that a command has chosen, in a few bytes each however many they are.
+
+use foldhash::HashMap;
+use itertools::Itertools;
+use serde_json::Value;
+
+use super::setback::Name;
+use crate::archive::id::{BatchName, RecordId};
+use crate::archive::journal::IdSet;
+use crate::archive::record::Record;
+use crate::archive::{Archive, ReadError};
+use crate::parallel;
+use crate::search::{Filter, Hit};
+
+/// Batches that are read ahead.
+const READERS: usize = 4;
+
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    /// The first copy of each message.
+    pub ids: IdSet,
+    /// One hit from each batch, which knows its key and its place in the order of archiving.
+    batches: HashMap<BatchName, Hit>,
+    copies: HashMap<RecordId, Vec<RecordId>>,
+}
+
+impl Selection {
+    pub fn add(&mut self, hit: Hit) {
+        self.ids.insert(hit.id);
+        if hit.copies() > 1 {
+            self.copies.insert(hit.id, hit.ids().collect());
+        }
+        self.batches.entry(hit.id.batch).or_insert(hit);
+    }
+
+    pub fn copies<'a>(&'a self, id: &'a RecordId) -> &'a [RecordId] {
+        self.copies.get(id).map_or(std::slice::from_ref(id), Vec::as_slice)
+    }
+
+    pub fn with_copies(&self) -> IdSet {
+        let mut all = self.ids.clone();
+        let chosen = self.copies.iter().filter(|(id, _)| self.ids.contains(**id));
+        chosen.flat_map(|(_, copies)| copies).for_each(|&id| all.insert(id));
+        all
+    }
+
+    /// Hands `take` what `work` makes of each record, in the order of archiving. `work` runs ahead
+    /// on other threads. Each message of an unreadable batch gets that batch's error.
+    pub fn read<R: Send, E>(
+        &self,
+        archive: &Archive,
+        work: impl Fn(Record) -> R + Sync,
+        mut take: impl FnMut(Result<R, (Name, &ReadError)>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let batches = self.ids.batches().map(|name| &self.batches[&name]);
+        let batches: Vec<_> = batches.sorted_by_key(|hit| hit.archive_order()).collect();
+        let read = |hit: &&Hit| {
+            let records = archive.read_batch(&hit.batch)?.into_iter();
+            Ok(Vec::from_iter(records.filter(|record| self.ids.contains(record.id)).map(&work)))
+        };
+        parallel::in_order(&batches, READERS, read, |hit, results| match results {
+            Ok(results) => results.into_iter().try_for_each(|result| take(Ok(result))),
+            Err(error) => (self.ids.of_batch(hit.id.batch))
+                .try_for_each(|id| take(Err((Name { id, message_id: None }, &error)))),
+        })
+    }
+}
+
+impl From<&Hit> for Name {
+    fn from(hit: &Hit) -> Self {
+        Name { id: hit.id, message_id: hit.message_id.as_deref().map(str::to_owned) }
+    }
+}
+
+/// For the journal: `filter` as it would be typed, followed by `options`.
+pub fn describe(filter: &Filter, options: Vec<String>) -> String {
+    const MAX_VALUES: usize = 20;
+    let mut words = Vec::new();
+    let fields = serde_json::to_value(filter).unwrap_or_default();
+    for (name, value) in fields.as_object().into_iter().flatten() {
+        let option = format!("--{}", name.replace('_', "-"));
+        match value {
+            _ if name == "text" => words.insert(0, value.to_string()),
+            Value::Bool(_) => words.push(option),
+            Value::Array(values) => {
+                words.extend(values.iter().take(MAX_VALUES).map(|it| format!("{option} {it}")));
+                let more = values.len().saturating_sub(MAX_VALUES);
+                words.extend((more > 0).then(|| format!("(and {more} more)")));
+            }
+            value => words.push(format!("{option} {value}")),
+        }
+    }
+    if words.is_empty() {
+        words.push("(everything)".to_owned());
+    }
+    words.into_iter().chain(options).join(" ")
+}

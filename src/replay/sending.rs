@@ -1,0 +1,166 @@
+//! Takes the messages one by one: waits for their turn, publishes them, and tallies the verdicts.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail};
+use foldhash::HashMap;
+
+use super::canary::Canary;
+use super::monitor::{Monitor, TICK};
+use super::outgoing::Outgoing;
+use super::publisher::Publisher;
+use super::recorder::{Recorder, STEP_MESSAGES, WINDOW};
+use super::setback::{Name, Reason, Setback};
+use super::{Options, Summary};
+use crate::amqp::Gauge;
+use crate::archive::Archive;
+use crate::archive::journal::Destination;
+
+const STORE_POLL: Duration = Duration::from_millis(1);
+const DEPTH_POLL: Duration = Duration::from_millis(200);
+/// After a stall, `--rate` makes up for no more than this.
+const MAX_CATCH_UP: Duration = Duration::from_millis(10);
+
+pub struct Sending<'a> {
+    pub archive: &'a Archive,
+    pub options: &'a Options,
+    pub monitor: &'a Monitor,
+    pub recorder: &'a Recorder,
+    pub publisher: Publisher<'a>,
+    pub gauge: Gauge,
+    pub canary: Option<Canary<'a>>,
+    pub summary: &'a mut Summary,
+    pub pace: Pace,
+}
+
+#[derive(Default)]
+pub struct Pace {
+    next_turn: Option<Instant>,
+    /// How many more messages each queue takes before its depth is asked again.
+    room: HashMap<String, u32>,
+}
+
+impl Sending<'_> {
+    /// An error ends the replay, as does cancelling it.
+    pub fn send(&mut self, message: &Outgoing, dlq: &str) -> anyhow::Result<()> {
+        self.watch_canary(false)?;
+        if let Some(canary) = &mut self.canary {
+            canary.expect_in(dlq, &mut self.gauge)?;
+        }
+        self.wait_for_depth(&message.to)?;
+        self.wait_for_rate()?;
+        self.wait_for_window()?;
+        match self.archive.open_body(&message.body.now) {
+            Ok(body) => self.publisher.send(message, body)?,
+            Err(error) => self.fail(Reason::Unreadable.because(error), message.name.clone()),
+        }
+        Ok(())
+    }
+
+    pub fn fail(&mut self, setback: Setback, name: Name) {
+        self.summary.failed.add(setback, name);
+        self.monitor.update(|progress| progress.failed += 1);
+    }
+
+    /// Waits for all verdicts, and counts them even if the connection is lost meanwhile.
+    pub fn settle(&mut self) -> anyhow::Result<()> {
+        let settled = self.publisher.settle();
+        self.tally();
+        settled
+    }
+
+    /// Does nothing until enough are sent, or there are `no_more`.
+    pub fn watch_canary(&mut self, no_more: bool) -> anyhow::Result<()> {
+        let Some(wanted) = self.canary.as_ref().map(|canary| canary.wanted) else { return Ok(()) };
+        self.tally();
+        if no_more || self.summary.sent + self.publisher.in_flight() as u64 >= wanted {
+            self.settle()?;
+        }
+        let Some(canary) = self.canary.take_if(|_| no_more || self.summary.sent >= wanted) else {
+            return Ok(());
+        };
+        self.summary.canary = canary.watch(&mut self.gauge, self.monitor)?;
+        if self.summary.canary.as_ref().is_some_and(|report| !report.came_back.is_empty()) {
+            bail!("the canary died again, so the cause is not fixed");
+        }
+        Ok(())
+    }
+
+    /// The one place where a message becomes replayed.
+    fn tally(&mut self) {
+        while let Some((to, ticket, verdict)) = self.publisher.next_verdict() {
+            if let Err(setback) = verdict {
+                self.fail(setback, ticket.name);
+                continue;
+            }
+            if let Some(canary) = &mut self.canary {
+                canary.confirmed(&to, ticket.name.id);
+            }
+            self.recorder.confirmed(to, ticket.name.id);
+            let Summary { sent, bytes, .. } = &mut *self.summary;
+            (*sent, *bytes) = (*sent + 1, *bytes + ticket.size);
+            self.monitor.update(|progress| (progress.sent, progress.bytes) = (*sent, *bytes));
+        }
+    }
+
+    fn may_go_on(&mut self) -> anyhow::Result<()> {
+        self.tally();
+        if self.monitor.is_cancelled() {
+            bail!("cancelled");
+        }
+        self.recorder.check()
+    }
+
+    fn wait_for_window(&mut self) -> anyhow::Result<()> {
+        loop {
+            self.may_go_on()?;
+            let (in_flight, unrecorded) = (self.publisher.in_flight(), self.recorder.unrecorded());
+            match unrecorded {
+                _ if in_flight + unrecorded < WINDOW => return Ok(()),
+                STEP_MESSAGES.. => self.publisher.listen(STORE_POLL)?,
+                _ => self.publisher.wait_until(|publisher| publisher.in_flight() < in_flight)?,
+            }
+        }
+    }
+
+    fn wait_for_rate(&mut self) -> anyhow::Result<()> {
+        let Some(rate) = self.options.rate else { return Ok(()) };
+        let now = Instant::now();
+        let earliest = now.checked_sub(MAX_CATCH_UP).unwrap_or(now);
+        let turn = self.pace.next_turn.map_or(now, |turn| turn.max(earliest));
+        self.pace.next_turn = Some(turn + Duration::from_secs_f64(1.0 / rate));
+        self.pause_until(turn)
+    }
+
+    fn wait_for_depth(&mut self, to: &Destination) -> anyhow::Result<()> {
+        let (Some(most), Destination::Queue(queue)) = (self.options.max_depth, to) else {
+            return Ok(());
+        };
+        let mut room = self.pace.room.get(queue).copied().unwrap_or(0);
+        while room == 0 {
+            // The depth counts only what has arrived.
+            self.settle()?;
+            room = match self.gauge.depth(queue) {
+                Ok(depth) => most.get().saturating_sub(depth.messages),
+                // Publishing will say so, for each message.
+                Err(error) if error.is_not_found() => most.get(),
+                Err(error) => Err(error).context(format!("--max-depth cannot inspect {queue}"))?,
+            };
+            let waiting = format!("waiting until {queue} holds fewer than {most} messages");
+            self.monitor.set_waiting((room == 0).then_some(waiting));
+            if room == 0 {
+                self.pause_until(Instant::now() + DEPTH_POLL)?;
+            }
+        }
+        self.pace.room.insert(queue.clone(), room - 1);
+        Ok(())
+    }
+
+    fn pause_until(&mut self, end: Instant) -> anyhow::Result<()> {
+        while let Some(left) = end.checked_duration_since(Instant::now()) {
+            self.publisher.listen(left.min(TICK))?;
+            self.may_go_on()?;
+        }
+        Ok(())
+    }
+}
