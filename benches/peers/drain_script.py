@@ -38,7 +38,7 @@ def main() -> None:
     store = boto3.client("s3", endpoint_url=endpoint)
     parameters = pika.URLParameters(url)
     # pika ends the connection on a body over 64 MiB unless it is told otherwise.
-    parameters.max_inbound_message_body_size = 1 << 30
+    parameters.max_inbound_message_body_size = 512 << 20
     connection = pika.BlockingConnection(parameters)
     channel = connection.channel()
     channel.basic_qos(prefetch_count=int(prefetch))
