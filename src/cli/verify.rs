@@ -19,6 +19,11 @@ pub fn execute(config: &Config) -> anyhow::Result<Outcome> {
     bar.finish_and_clear();
     let verdict = verdict?;
 
+    if verdict.batches == 0 && verdict.problems.is_empty() {
+        complain(format!("{} holds no archive; is archive.url right?", archive.store.locate("")));
+        return Ok(Outcome::Negative);
+    }
+
     let any = |kind: fn(&Problem) -> bool| verdict.problems.iter().any(kind);
     let outcome = if any(|problem| !matches!(problem, Problem::Unreadable(_))) {
         Outcome::Negative

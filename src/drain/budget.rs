@@ -1,5 +1,6 @@
 //! A number of bytes that threads borrow from and wait for.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -12,6 +13,8 @@ pub struct Budget {
 #[derive(Default)]
 struct State {
     used: u64,
+    /// The part of `used` that is not expected back soon.
+    stuck: u64,
     waiting: usize,
 }
 
@@ -19,12 +22,13 @@ struct State {
 pub struct Permit {
     budget: Arc<Budget>,
     bytes: u64,
+    stuck: AtomicBool,
 }
 
 impl State {
-    /// What is larger than the limit is let in alone, or it would wait for ever.
+    /// When waiting would free nothing, one request may pass the limit, or it would wait for ever.
     fn admits(&self, bytes: u64, limit: u64) -> bool {
-        self.used == 0 || self.used.saturating_add(bytes) <= limit
+        self.used == self.stuck && self.stuck < limit || self.used.saturating_add(bytes) <= limit
     }
 }
 
@@ -43,14 +47,14 @@ impl Budget {
         }
         state.admits(bytes, limit).then(|| {
             state.used += bytes;
-            Permit { budget: self.clone(), bytes }
+            Permit { budget: self.clone(), bytes, stuck: false.into() }
         })
     }
 
     /// Counts bytes that are there whether they fit or not.
     pub fn charge(self: &Arc<Self>, bytes: u64) -> Permit {
         self.lock().used += bytes;
-        Permit { budget: self.clone(), bytes }
+        Permit { budget: self.clone(), bytes, stuck: false.into() }
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -58,10 +62,22 @@ impl Budget {
     }
 }
 
+impl Permit {
+    pub fn mark_stuck(&self) {
+        if !self.stuck.swap(true, Ordering::Relaxed) {
+            self.budget.lock().stuck += self.bytes;
+            self.budget.freed.notify_all();
+        }
+    }
+}
+
 impl Drop for Permit {
     fn drop(&mut self) {
         let mut state = self.budget.lock();
         state.used -= self.bytes;
+        if *self.stuck.get_mut() {
+            state.stuck -= self.bytes;
+        }
         if state.waiting > 0 {
             self.budget.freed.notify_all();
         }

@@ -217,6 +217,10 @@ impl Parcel {
         self.files().try_for_each(SpoolFile::sync)
     }
 
+    pub fn hold(&self) {
+        self.files().for_each(SpoolFile::hold);
+    }
+
     /// The batch goes first, so that a crash never leaves a record without its blob.
     pub fn remove(&self) {
         self.files().for_each(SpoolFile::remove);

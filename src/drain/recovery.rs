@@ -22,6 +22,10 @@ pub fn recover(spool: &Spool) -> io::Result<Vec<Parcel>> {
     for path in batches {
         match read_parcel(spool, &path, &mut unclaimed) {
             Ok(parcel) => parcels.push(parcel),
+            // Whatever else stands in the way, such as a permission, the file may be a last copy.
+            Err(error) if error.kind() != io::ErrorKind::InvalidData => {
+                return Err(io::Error::other(format!("cannot read {}: {error}", path.display())));
+            }
             Err(error) => {
                 damage = true;
                 let kept = set_aside(spool, &path)?;
@@ -42,7 +46,15 @@ pub fn recover(spool: &Spool) -> io::Result<Vec<Parcel>> {
             fs::remove_file(path)?;
         }
     }
+    if let Ok(files @ 1..) = fs::read_dir(spool.damaged()).map(Iterator::count) {
+        let folder = spool.damaged();
+        tracing::warn!(files, ?folder, "damaged spool files wait for you; zcat may salvage them");
+    }
     Ok(parcels)
+}
+
+fn damaged(cause: impl ToString) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, cause.to_string())
 }
 
 fn read_parcel(
@@ -51,20 +63,23 @@ fn read_parcel(
     unclaimed: &mut BTreeSet<PathBuf>,
 ) -> io::Result<Parcel> {
     let bytes = fs::read(path)?;
-    let records = batch::parse(&bytes).map_err(io::Error::other)?;
-    let place = &records.first().ok_or(io::ErrorKind::UnexpectedEof)?.place;
+    let records = batch::parse(&bytes).map_err(damaged)?;
+    let place = &records.first().ok_or_else(|| damaged("it is empty"))?.place;
     let file_name = path.file_name().unwrap_or_default().to_string_lossy();
     let key = BatchKey::from_file_name(QueuePath::new(&place.vhost, &place.dlq), &file_name)
-        .ok_or(io::ErrorKind::InvalidFilename)?;
-    batch::check(&key, &bytes).map_err(io::Error::other)?;
+        .ok_or_else(|| damaged("it is not named like a batch"))?;
+    batch::check(&key, &bytes).map_err(damaged)?;
 
     let (mut labeller, mut blob_paths) = (Labeller::default(), Vec::new());
     for record in &records {
         labeller.add(record);
         for blob in record.message.blobs() {
             let path = spool.objects().join(keys::file_name(&blob.key));
+            if !unclaimed.contains(&path) {
+                return Err(damaged("its blob is missing"));
+            }
             let mut reader = BlobReader::new(File::open(&path)?, blob, path.display().to_string());
-            io::copy(&mut reader, &mut io::sink())?;
+            io::copy(&mut reader, &mut io::sink()).map_err(damaged)?;
             blob_paths.push(path);
         }
     }

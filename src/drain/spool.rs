@@ -43,7 +43,7 @@ pub struct Spool {
 pub struct SpoolFile {
     pub path: PathBuf,
     kept: AtomicBool,
-    _room: Permit,
+    room: Permit,
 }
 
 impl Spool {
@@ -54,9 +54,7 @@ impl Spool {
             if claimed.is_some() && !slot.is_dir() {
                 break;
             }
-            for folder in [OBJECTS, LEDGERS] {
-                DirBuilder::new().recursive(true).mode(0o700).create(slot.join(folder))?;
-            }
+            create_folders(&slot)?;
             let lock = File::create(slot.join("lock"))?;
             match lock.try_lock() {
                 Err(TryLockError::WouldBlock) => continue,
@@ -116,8 +114,10 @@ impl Spool {
 
     /// Whether a message of this size would fit, under the cap and on the disk.
     pub fn has_room(&self, bytes: u64) -> bool {
+        // A cleaner of old files may have removed them while all was quiet.
+        let _ = create_folders(&self.slot);
         let disk = rustix::fs::statvfs(&self.slot).map(|disk| disk.f_bavail * disk.f_frsize);
-        self.budget.admits(bytes, self.blob_limit())
+        (bytes == 0 || self.budget.admits(bytes, self.blob_limit()))
             && disk.is_ok_and(|free| free >= bytes + SPARE_DISK_BYTES)
             && self.draft().and_then(|mut draft| draft.write_all(&[0; 4096])).is_ok()
     }
@@ -135,8 +135,8 @@ impl Spool {
     }
 
     pub fn track(&self, path: PathBuf) -> io::Result<SpoolFile> {
-        let _room = self.budget.charge(fs::metadata(&path)?.len());
-        Ok(SpoolFile { path, kept: AtomicBool::new(false), _room })
+        let room = self.budget.charge(fs::metadata(&path)?.len());
+        Ok(SpoolFile { path, kept: AtomicBool::new(false), room })
     }
 
     /// `past_cap` is for the few bytes that complete or replace what is in the spool already.
@@ -169,6 +169,11 @@ impl Spool {
     }
 }
 
+fn create_folders(slot: &Path) -> io::Result<()> {
+    let create = |folder| DirBuilder::new().recursive(true).mode(0o700).create(slot.join(folder));
+    [OBJECTS, LEDGERS].into_iter().try_for_each(create)
+}
+
 pub fn full() -> io::Error {
     io::Error::other("the spool has reached drain.max_spool_bytes")
 }
@@ -187,6 +192,11 @@ impl SpoolFile {
     /// From now on the file outlives the process.
     pub fn keep(&self) {
         self.kept.store(true, Ordering::Relaxed);
+    }
+
+    /// The store refuses it, so nobody should wait for its room.
+    pub fn hold(&self) {
+        self.room.mark_stuck();
     }
 
     pub fn remove(&self) {

@@ -52,7 +52,15 @@ fn a_restart_uploads_whole_spool_files_and_deletes_only_partial_ones() {
     dlq.client.delete(&dlq.name);
     dlq.client.declare(&dlq.name, "classic", &[]);
     link.mend();
+
+    // A file that cannot be read is not known to be damaged, so it stops the start and stays.
+    let unreadable = batch.with_file_name("0.jsonl.gz");
+    fs::create_dir(&unreadable).unwrap();
+    assert!(sink.run(&["run"]).exits(2).stderr.contains("cannot read"));
+    fs::remove_dir(unreadable).unwrap();
+
     assert!(sink.drain().contains("a spool file is damaged"));
+    assert!(sink.drain().contains("damaged spool files wait for you"));
     assert_single_copies(&sink, 1);
     assert!(spooled(&sink).is_empty());
     assert_eq!(sink.files("spool/slot-0/damaged").len(), 2);

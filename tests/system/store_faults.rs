@@ -259,3 +259,32 @@ fn a_full_spool_disk_pauses_the_queue_until_there_is_room() {
     daemon.stop();
     assert_each_once(&sink, 50);
 }
+
+#[test]
+fn a_held_message_that_takes_half_the_spool_blocks_nothing() {
+    let mut dlq = Dlq::quorum();
+    let (sink, link) = dlq.faulty_s3_sink();
+    let sink = sink.with("drain.max_spool_bytes", "16 MiB");
+    link.rule(|request| match request.size > 8 * MIB as u64 {
+        true => Verdict::Answer(413, ""),
+        false => Verdict::Forward,
+    });
+    dlq.fill([bulky(6, 8 * MIB)]);
+    sink.run(&["run", "--until-empty"]).exits(2);
+    dlq.fill(numbered(0..5).chain([bulky(5, 7 * MIB)]));
+    sink.run(&["run", "--until-empty"]).exits(2);
+    assert_each_once(&sink, 6);
+}
+
+#[test]
+fn a_spool_directory_that_is_deleted_is_made_again() {
+    let mut dlq = Dlq::quorum();
+    let sink = dlq.sink();
+    let daemon = sink.start();
+    dlq.wait_for_consumers(1);
+    std::fs::remove_dir_all(sink.home.join("spool")).unwrap();
+    dlq.fill([bulky(0, 2 * MIB)]);
+    wait_until_archived(&daemon, 1);
+    daemon.stop();
+    assert_each_once(&sink, 1);
+}

@@ -77,6 +77,7 @@ fn s3_behaves_as_a_store() {
 
 #[test]
 fn an_archive_that_is_not_there_is_an_error_and_not_an_empty_answer() {
+    sink().in_s3(ObjectStore::shared().port).run(&["verify"]).exits(1);
     let no_bucket =
         sink().via(ObjectStore::shared().port).with("archive.url", "s3://no-such-bucket");
     for (sink, cause) in [(sink(), "No such file"), (no_bucket, "create the bucket")] {

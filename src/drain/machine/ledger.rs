@@ -20,8 +20,8 @@ const CAREFUL_RETURNS: u32 = 5;
 const CAREFUL_BLIND_RETURNS: u32 = 8;
 /// The head of the queue is not taken again after this many, which leaves tries to the operator.
 const MAX_RETURNS: u32 = 17;
-/// A message that has gone back this often is not worth the risk of interpreting it. Several
-/// daemons on one queue each see only some of its attempts.
+/// After a crash, a message that has gone back this often is not worth the risk of interpreting
+/// it. Several daemons on one queue each see only some of its attempts.
 const LAST_CHANCE_RETURNS: u32 = 15;
 /// How many of a message's returns may be no fault of its own.
 const INNOCENT_RETURNS: u32 = 3;
@@ -42,6 +42,8 @@ pub struct Ledger {
     crashes: u32,
     /// Sessions in a row that put messages at risk and received none whole.
     fruitless: u32,
+    /// The broker's count for the latest message that was cut off.
+    last_cut_off: u32,
     paused_until: Option<Time>,
 }
 
@@ -93,7 +95,12 @@ impl Ledger {
         self.count_return(now, fruitless && blame != Blame::Bystander, limit);
         match blame {
             Blame::CutOff { returns } if returns <= BROKER_LIMIT => {
-                self.pause((returns + 1).checked_sub(limit + INNOCENT_RETURNS), now);
+                // A first delivery carries the count of the queue that it died in. So a count is
+                // believed as far as we caused that many returns ourselves, or saw it climb.
+                let last = std::mem::replace(&mut self.last_cut_off, returns);
+                let climbing = last >= INNOCENT_RETURNS && (last + 1..=last + 4).contains(&returns);
+                let believed = if climbing { u32::MAX } else { self.trouble.returns.len() as u32 };
+                self.pause(believed.min(returns + 1).checked_sub(limit + INNOCENT_RETURNS), now);
             }
             _ => self.trouble.blind_returns += 1,
         }
@@ -135,7 +142,7 @@ impl Ledger {
         if attempts > 0 || alone {
             self.on_trial = fingerprint;
         }
-        if attempts >= limit || returns >= LAST_CHANCE_RETURNS {
+        if attempts >= limit || self.crashes > 0 && returns >= LAST_CHANCE_RETURNS {
             Handling::Uninterpreted
         } else if attempts > 0 || alone {
             Handling::OnTrial

@@ -27,6 +27,8 @@ use queue::Queue;
 
 const BUSY_TICK: Duration = Duration::from_millis(20);
 const RESTING_TICK: Duration = Duration::from_millis(200);
+/// Past a stop's deadline, not even a worker that hangs is waited for. The broker keeps its messages.
+const OVERDUE_AFTER: Duration = Duration::from_secs(5);
 /// Enough to keep a store with a long round trip busy.
 const MAX_FLIGHT_BYTES: u64 = 256 << 20;
 
@@ -53,6 +55,7 @@ pub struct Machine<M> {
     flight_bytes: u64,
     next_tick: Time,
     stop_by: Option<Time>,
+    overdue: bool,
     actions: Vec<(QueueId, Action<M>)>,
 }
 
@@ -101,6 +104,7 @@ impl<M: Letter> Machine<M> {
             rng: fastrand::Rng::with_seed(seed),
             next_tick: Time::ZERO,
             stop_by: None,
+            overdue: false,
             actions: Vec::new(),
         }
     }
@@ -164,6 +168,7 @@ impl<M: Letter> Machine<M> {
     }
 
     pub fn advance(&mut self, now: Time) -> Plan<M> {
+        self.overdue = self.stop_by.is_some_and(|deadline| now >= deadline + OVERDUE_AFTER);
         let ticking = now >= self.next_tick;
         if ticking {
             self.stirred.extend(self.queues.keys());
@@ -192,8 +197,8 @@ impl<M: Letter> Machine<M> {
     }
 
     pub fn is_finished(&self) -> bool {
-        (self.stop_by.is_some() || self.settings.until_empty)
-            && self.queues.values().all(Queue::is_finished)
+        let ending = self.stop_by.is_some() || self.settings.until_empty;
+        self.overdue || ending && self.queues.values().all(Queue::is_finished)
     }
 
     pub fn store_is_down(&self) -> bool {

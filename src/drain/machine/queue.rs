@@ -17,6 +17,8 @@ const SPOOL_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const CRASH_STAGGER: Duration = Duration::from_millis(200);
 /// `--until-empty` gives up on a queue that was unavailable this many times in a row.
 const MAX_REFUSALS: u32 = 4;
+/// It also gives up on a queue that could not move for this long, whatever the reason.
+const MAX_STUCK: Duration = Duration::from_secs(120);
 /// With `--until-empty`, how long a queue must look empty when its depth cannot be trusted.
 const EMPTY_FOR: Duration = Duration::from_secs(1);
 
@@ -40,8 +42,11 @@ pub struct Queue<M> {
     pub overview: Overview,
     pub ledger: Ledger,
     saved_ledger: Ledger,
-    /// Consuming waits until the spool has this much room.
+    /// Consuming waits until the spool has this much room. That includes the start: on a full disk
+    /// not even the ledger could record a return.
     needs_room: Option<u64>,
+    spool_checked: bool,
+    stuck_since: Option<Time>,
     /// `None` while a check is under way.
     spool_check_at: Option<Time>,
     looks_empty: bool,
@@ -67,7 +72,9 @@ impl<M: Letter> Queue<M> {
             overview: Overview::default(),
             ledger,
             saved_ledger,
-            needs_room: None,
+            needs_room: Some(0),
+            spool_checked: false,
+            stuck_since: None,
             spool_check_at: Some(Time::ZERO),
             looks_empty: false,
             emptied: false,
@@ -124,7 +131,8 @@ impl<M: Letter> Queue<M> {
             }
             Event::SpoolFailed => self.wait_for_room(0),
             Event::SpoolChecked { has_room } => {
-                self.spool_check_at = Some(cx.now + SPOOL_CHECK_INTERVAL);
+                (self.spool_checked, self.spool_check_at) =
+                    (true, Some(cx.now + SPOOL_CHECK_INTERVAL));
                 self.needs_room = self.needs_room.filter(|_| !has_room);
             }
             event => self.handle_in_session(event, cx),
@@ -197,6 +205,7 @@ impl<M: Letter> Queue<M> {
 
     fn stored(&mut self, id: ParcelId, cx: &mut Context<M>) {
         let Some(parcel) = self.parcels.stored(id) else { return };
+        self.stuck_since = None;
         match (parcel.tags, self.session()) {
             (Some(tags), Some(session)) => {
                 session.tags.mark_stored(tags, id, cx.now);
@@ -241,6 +250,10 @@ impl<M: Letter> Queue<M> {
     }
 
     pub fn advance(&mut self, cx: &mut Context<M>) {
+        // A standby for a single active consumer is draining, and gets nothing.
+        let idle = self.session().is_some_and(|session| session.idle) && self.overview.moving == 0;
+        let stuck = self.status != Status::Draining || idle;
+        self.stuck_since = stuck.then(|| self.stuck_since.unwrap_or(cx.now));
         self.retiring |= cx.stopping() || cx.settings.until_empty && self.is_hopeless(cx);
         self.overview = self.parcels.advance(cx);
         match self.channel {
@@ -336,13 +349,20 @@ impl<M: Letter> Queue<M> {
     }
 
     fn is_hopeless(&self, cx: &Context<M>) -> bool {
-        self.refusals >= MAX_REFUSALS || self.ledger.paused_until(cx.now).is_some()
+        self.refusals >= MAX_REFUSALS
+            || self.ledger.paused_until(cx.now).is_some()
+            || self.is_out_of_patience(cx)
+    }
+
+    fn is_out_of_patience(&self, cx: &Context<M>) -> bool {
+        cx.settings.until_empty && self.stuck_since.is_some_and(|since| cx.now >= since + MAX_STUCK)
     }
 
     /// Whether every parcel is stored, or on disk with no prospect of being stored in time.
     fn parcels_at_rest(&self, cx: &Context<M>) -> bool {
         let overview = self.overview;
-        let given_up = cx.out_of_time() || cx.stopping() && cx.store.is_down();
+        let given_up =
+            cx.out_of_time() || cx.stopping() && cx.store.is_down() || self.is_out_of_patience(cx);
         self.batch.is_empty() && !overview.unsynced && (overview.moving == 0 || given_up)
     }
 
@@ -351,9 +371,9 @@ impl<M: Letter> Queue<M> {
             Some(Status::Paused { until: (until != Time::MAX).then_some(until) })
         } else if cx.store.is_down() || self.overview.failing {
             Some(Status::WaitingForStore)
-        } else if self.needs_room.is_some() {
+        } else if self.needs_room.is_some() && self.spool_checked {
             Some(Status::WaitingForSpool)
-        } else if !cx.store.is_up() {
+        } else if !cx.store.is_up() || !self.spool_checked {
             Some(Status::Starting)
         } else {
             None

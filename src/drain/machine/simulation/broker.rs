@@ -17,6 +17,8 @@ pub struct Letter {
     pub refused: bool,
     /// The connection is cut whenever it is sent.
     pub never_arrives: bool,
+    /// The count on its first delivery, from the quorum queue that it died in.
+    pub inherited: u32,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -132,7 +134,8 @@ impl Broker {
             if large {
                 self.outbox.push_back(Event::Arriving);
             }
-            let message = Delivery { letter, returns };
+            let message =
+                Delivery { letter, returns: if returns == 0 { letter.inherited } else { returns } };
             let (tag, bytes) = (self.last_tag, letter.bytes);
             self.outbox.push_back(Event::Delivered { tag, bytes, large, message });
         }

@@ -5,7 +5,8 @@ mod world;
 
 use std::time::Duration;
 
-use broker::Letter;
+use super::{Ledger, Machine, Settings};
+use broker::{Delivery, Letter};
 use world::{Fault, World};
 
 const SCHEDULES: u64 = 2000;
@@ -17,6 +18,7 @@ fn random_letters(rng: &mut fastrand::Rng, first: usize, count: usize) -> Vec<Le
         bytes: if rng.u32(..30) == 0 { rng.u64(2 << 20..6 << 20) } else { rng.u64(500..100_000) },
         crashes: rng.u32(..trouble) == 0,
         refused: rng.u32(..trouble) == 0,
+        inherited: [0, 1, 11, 21][first % 4],
         never_arrives: rng.u32(..trouble * 5) == 0,
     };
     (first..first + count).map(letter).collect()
@@ -25,7 +27,7 @@ fn random_letters(rng: &mut fastrand::Rng, first: usize, count: usize) -> Vec<Le
 fn random_fault(rng: &mut fastrand::Rng) -> Fault {
     let faults = [
         Fault::Cut,
-        Fault::Cut,
+        Fault::CutInBody,
         Fault::Kill,
         Fault::Kill,
         Fault::Stop,
@@ -117,4 +119,45 @@ fn a_message_that_never_arrives_is_not_dropped_in_a_week_of_restarts() {
         world.heal();
         assert_eq!(world.archived.len(), 3000);
     }
+}
+
+#[test]
+fn a_count_inherited_from_another_queue_neither_pauses_nor_isolates() {
+    for inherited in 1..=21 {
+        let (mut world, mut letters) = (World::new(1), plain_letters(3000));
+        letters.iter_mut().for_each(|letter| letter.inherited = inherited);
+        world.publish(letters);
+        for _ in 0..4 {
+            world.run_for(Duration::from_millis(400));
+            world.inflict(Fault::CutInBody);
+        }
+        world.heal();
+        assert!(!world.was_paused && world.uninterpreted.is_empty(), "inherited {inherited}");
+    }
+}
+
+#[test]
+fn restarts_on_a_full_disk_return_nothing() {
+    let mut world = World::new(1);
+    world.inflict(Fault::SpoolFull);
+    world.publish(plain_letters(10));
+    for _ in 0..30 {
+        world.run_for(Duration::from_secs(2));
+        world.inflict(Fault::Kill);
+    }
+    assert_eq!(world.broker.most_returns, 0);
+}
+
+#[test]
+fn until_empty_gives_up_on_a_store_that_stays_down() {
+    let mut machine =
+        Machine::<Delivery>::new(Settings { until_empty: true, ..world::settings() }, 1);
+    machine.add_queue(Ledger::default(), Duration::ZERO);
+    let finished = (0..600).map(Duration::from_secs).find(|&now| {
+        if machine.advance(now).probe {
+            machine.probed(false, now);
+        }
+        machine.is_finished()
+    });
+    assert_eq!(finished, Some(Duration::from_secs(120)));
 }

@@ -15,6 +15,7 @@ const QUEUE: usize = 0;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
     Cut,
+    CutInBody,
     Kill,
     Stop,
     ConsumerTimeout,
@@ -60,8 +61,8 @@ pub struct World {
     pub has_held: bool,
 }
 
-fn machine(seed: u64) -> Machine<Delivery> {
-    let settings = Settings {
+pub fn settings() -> Settings {
+    Settings {
         max_batch_bytes: 400_000,
         max_batch_age: Duration::from_millis(300),
         max_open_bytes: 8 << 20,
@@ -69,8 +70,7 @@ fn machine(seed: u64) -> Machine<Delivery> {
         delivery_limit: 5,
         forget_after: Duration::from_secs(60),
         until_empty: false,
-    };
-    Machine::new(settings, seed)
+    }
 }
 
 impl Parcel {
@@ -95,7 +95,7 @@ impl World {
             seed,
             rng: fastrand::Rng::with_seed(!seed),
             now: Duration::from_secs(1_800_000_000),
-            machine: machine(seed),
+            machine: Machine::new(settings(), seed),
             broker: Broker::new(seed.is_multiple_of(3)),
             connected: false,
             to_broker: VecDeque::new(),
@@ -122,6 +122,13 @@ impl World {
     pub fn inflict(&mut self, fault: Fault) {
         match fault {
             Fault::Cut => self.cut(Blame::Unknown),
+            Fault::CutInBody => {
+                let next = self.broker.outbox.iter().find_map(|event| match event {
+                    Event::Delivered { message, .. } => Some(message.returns),
+                    _ => None,
+                });
+                self.cut(next.map_or(Blame::Unknown, |returns| Blame::CutOff { returns }));
+            }
             Fault::Kill => self.restart(),
             Fault::Stop => self.machine.stop(self.now + Duration::from_secs(2)),
             Fault::ConsumerTimeout if self.broker.is_open() => {
@@ -221,6 +228,7 @@ impl World {
 
     fn carry_out(&mut self, action: Action<Delivery>) {
         match action {
+            Action::SaveLedger(_) if self.spool_full => self.tell(Event::SpoolFailed),
             Action::SaveLedger(ledger) => self.ledger = ledger,
             Action::Report(status) => {
                 self.was_paused |= matches!(status, Status::Paused { .. });
@@ -329,7 +337,7 @@ impl World {
         self.to_broker.drain(..).for_each(|action| self.broker.handle(&action));
         self.cut(Blame::Unknown);
         self.jobs.clear();
-        self.machine = machine(self.rng.u64(..));
+        self.machine = Machine::new(settings(), self.rng.u64(..));
         self.machine.add_queue(self.ledger.clone(), self.now);
         for parcel in std::mem::take(&mut self.spool).into_values() {
             let id = self.machine.adopt(QUEUE, parcel.contents(), self.now).unwrap();
