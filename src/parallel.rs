@@ -47,3 +47,15 @@ pub fn in_order<'a, T: Sync, R: Send, E>(
         items.iter().zip(results).try_for_each(|(item, result)| take(item, result))
     })
 }
+
+/// Runs the two side by side.
+pub fn both<A: Send, B>(first: impl FnOnce() -> A + Send, second: impl FnOnce() -> B) -> (A, B) {
+    std::thread::scope(|scope| {
+        let (first, second) = (scope.spawn(first), second());
+        (first.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), second)
+    })
+}
+
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}

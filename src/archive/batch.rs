@@ -52,8 +52,9 @@ pub fn check(key: &BatchKey, packed: &[u8]) -> Result<(), String> {
 }
 
 pub fn unpack(key: &BatchKey, packed: &[u8]) -> Result<Vec<Record>, String> {
-    check(key, packed)?;
-    parse(packed)
+    let mut records = Vec::new();
+    for_each(key, packed, |record| records.push(record.clone()))?;
+    Ok(records)
 }
 
 /// Streams the records. They are numbered as the key says, or it fails.
@@ -63,13 +64,15 @@ pub fn for_each(
     mut take: impl FnMut(&Record),
 ) -> Result<(), String> {
     check(key, packed)?;
-    let (mut lines, mut numbered) = (0, true);
+    let mut ids = (1..=key.records).map(|line| RecordId { batch: key.name, line });
+    let mut numbered = true;
     stream(packed, |record| {
-        lines += 1;
-        numbered &= record.id == RecordId { batch: key.name, line: lines };
-        take(record);
+        numbered &= ids.next() == Some(record.id);
+        if numbered {
+            take(record);
+        }
     })?;
-    if !numbered || lines != key.records {
+    if !numbered || ids.next().is_some() {
         return Err("its records are not the ones that its name stands for".to_owned());
     }
     Ok(())

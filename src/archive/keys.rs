@@ -3,9 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::Offset;
+use jiff::{SignedDuration, Timestamp};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use sha2::{Digest, Sha256};
 
@@ -38,6 +38,17 @@ pub struct BatchKey {
 impl QueuePath {
     pub fn new(vhost: &str, queue: &str) -> Self {
         QueuePath(format!("part_vhost={}/part_queue={}/", escape(vhost), escape(queue)).into())
+    }
+
+    /// From a folder that the store lists under [`MESSAGES`].
+    pub fn of_folder(folder: &str) -> Self {
+        QueuePath(folder.strip_prefix(MESSAGES).unwrap_or(folder).into())
+    }
+
+    /// The queue and day of a [`BatchKey::partition`].
+    pub fn split_partition(partition: &str) -> Option<(Self, Date)> {
+        let (queue_path, day) = partition.strip_suffix('/')?.rsplit_once("part_day=")?;
+        Some((QueuePath(queue_path.into()), day.parse().ok()?))
     }
 
     pub fn as_str(&self) -> &str {
@@ -77,7 +88,21 @@ fn partition(queue_path: &str, name: BatchName) -> String {
 
 /// The UTC day of archiving.
 pub fn day(name: BatchName) -> Date {
-    Offset::UTC.to_datetime(name.time()).date()
+    day_of(name.time())
+}
+
+pub fn day_of(time: Timestamp) -> Date {
+    Offset::UTC.to_datetime(time).date()
+}
+
+/// The time since `day` began.
+pub fn age_of(day: Date) -> SignedDuration {
+    Offset::UTC.to_datetime(Timestamp::now()).duration_since(day.into())
+}
+
+/// Sorts after a queue's keys of earlier days, and before all its others.
+pub fn day_start(queue_folder: &str, day: Date) -> String {
+    format!("{queue_folder}part_day={day}")
 }
 
 pub fn checksum(bytes: &[u8]) -> [u8; 8] {

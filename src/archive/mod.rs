@@ -8,6 +8,7 @@ pub mod id;
 pub mod index;
 pub mod journal;
 pub mod keys;
+pub mod listing;
 pub mod receipt;
 pub mod record;
 pub mod view;
@@ -16,7 +17,7 @@ use std::io::{Cursor, Read};
 
 use crate::config::ArchiveConfig;
 use crate::message::{Blob, Body, Message};
-use crate::store::{Content, Listing, Store, StoreError};
+use crate::store::{Content, ErrorKind, Listing, Store, StoreError};
 use id::RecordId;
 use keys::BatchKey;
 use record::Record;
@@ -29,6 +30,12 @@ pub enum ReadError {
     Damaged { location: String, cause: String },
     #[error("message {id} was not searched: {cause}")]
     Unexamined { id: RecordId, cause: String },
+}
+
+impl ReadError {
+    pub fn is_not_found(&self) -> bool {
+        matches!(self, ReadError::Store(error) if error.kind == ErrorKind::NotFound)
+    }
 }
 
 #[derive(Debug, Default)]

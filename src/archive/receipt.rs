@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::id::BatchName;
 use super::keys::{self, BatchKey};
 use super::{Archive, ReadError};
-use crate::store::{Content, ErrorKind, Listing, StoreError};
+use crate::store::{Content, Listing, StoreError};
 
 /// Lists file names of batches in the receipt's own partition.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -92,9 +92,7 @@ impl<'a> Doubts<'a> {
             let key = &unread[at].1;
             let receipt = match self.archive.read_receipt(key) {
                 // It expired after the listing.
-                Err(ReadError::Store(error)) if error.kind == ErrorKind::NotFound => {
-                    Receipt::default()
-                }
+                Err(error) if error.is_not_found() => Receipt::default(),
                 receipt => receipt?,
             };
             let listed = receipt.acknowledged.iter().filter_map(|name| listed_key(key, name));

@@ -46,8 +46,17 @@ pub struct Record {
 }
 
 impl Place {
+    pub fn named(names: [&str; 3]) -> Self {
+        let [environment, vhost, dlq] = names.map(str::to_owned);
+        Place { environment, vhost, dlq }
+    }
+
+    pub fn names(&self) -> [&str; 3] {
+        [&self.environment, &self.vhost, &self.dlq]
+    }
+
     pub fn fingerprint(&self, message: &Message) -> Fingerprint {
-        Fingerprint::of(message, [&self.environment, &self.vhost, &self.dlq])
+        Fingerprint::of(message, self.names())
     }
 }
 
@@ -113,14 +122,10 @@ impl Record {
             (None, None, Some(blob)) => Body::Object(blob),
             _ => return Err("a record needs exactly one kind of body".to_owned()),
         };
-        let names = (&*read.environment, &*read.vhost, &*read.dlq);
+        let names = [&*read.environment, &*read.vhost, &*read.dlq];
         let place = match previous.map(|record| &record.place) {
-            Some(known) if names == (&known.environment, &known.vhost, &known.dlq) => known.clone(),
-            _ => Arc::new(Place {
-                environment: names.0.to_owned(),
-                vhost: names.1.to_owned(),
-                dlq: names.2.to_owned(),
-            }),
+            Some(known) if names == known.names() => known.clone(),
+            _ => Arc::new(Place::named(names)),
         };
         let unescape = |text: &str| Cow::from(percent_decode_str(text)).into_owned();
         let message = Message {

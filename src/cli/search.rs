@@ -1,40 +1,95 @@
 //! `dlq-sink search`
 
-use std::io::{self, BufWriter, Write};
+mod table;
+
+use std::io::{self, BufWriter, IsTerminal, Write};
+
+use indicatif::HumanCount;
 
 use super::Outcome;
-use super::terminal::{complain, printable, write_json};
+use super::terminal::{complain, count, progress_bar, write_json};
 use crate::archive::Archive;
 use crate::config::Config;
-use crate::search::{Filter, Order, Search};
+use crate::search::{Coverage, Filter, Order, Results, Search};
+
+/// When a whole archive is unreadable, this many objects say why well enough.
+const MAX_NAMED_PROBLEMS: usize = 100;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    #[command(flatten)]
-    filter: Box<Filter>,
+    /// List at most N messages
+    #[arg(long, short = 'n', value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    limit: Option<u32>,
+    /// Start with the latest death instead of the earliest
+    #[arg(long)]
+    newest_first: bool,
+    /// Print only how many messages match
+    #[arg(long, conflicts_with_all = ["limit", "newest_first"])]
+    count: bool,
     /// Print one JSON object a line
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    filter: Box<Filter>,
 }
 
 pub fn execute(config: &Config, arguments: &Arguments) -> anyhow::Result<Outcome> {
     let archive = Archive::open(&config.archive)?;
-    let results = Search::new(&archive, &arguments.filter)?.list(Order::OldestFirst, None)?;
-    let mut out = BufWriter::new(io::stdout().lock());
-    for hit in &results.hits {
-        if arguments.json {
-            write_json(&mut out, hit)?;
-        } else {
-            let [origin, reason] = [&hit.cause.origin_queue, &hit.cause.reason]
-                .map(|text| printable(text.as_deref().unwrap_or("-")));
-            writeln!(out, "{}  {}  {origin}  {reason}  {}", hit.id, hit.died_at, hit.size)?;
-        }
+    let bar = progress_bar("messages");
+    let search = Search::new(&archive, &arguments.filter)?.with_progress(|done, total| {
+        bar.set_length(total);
+        bar.set_position(done);
+    });
+    let order = if arguments.newest_first { Order::NewestFirst } else { Order::OldestFirst };
+    let results = match arguments.count {
+        true => search.list_where(order, None, |_| false),
+        false => search.list(order, arguments.limit.map(|limit| limit as usize)),
+    };
+    bar.finish_and_clear();
+    let results = results?;
+
+    let printed = print(&results, arguments);
+    // Even when the reader has left: what it did read may have had gaps.
+    if !report_gaps(&results.coverage) {
+        return Ok(Outcome::Incomplete);
+    }
+    printed?;
+    Ok(if results.total == 0 { Outcome::Negative } else { Outcome::Done })
+}
+
+fn print(Results { hits, total, .. }: &Results, arguments: &Arguments) -> io::Result<()> {
+    let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
+    if arguments.count {
+        writeln!(out, "{total}")?;
+        return out.flush();
+    }
+    let for_people = !arguments.json && io::stdout().is_terminal();
+    if arguments.json {
+        hits.iter().try_for_each(|hit| write_json(&mut out, hit))?;
+    } else {
+        let width = for_people.then(|| console::Term::stdout().size().1.into());
+        table::write(&mut out, hits, width)?;
     }
     out.flush()?;
-    results.coverage.unreadable.iter().for_each(complain);
-    Ok(match (&results.coverage.unreadable[..], &results.hits[..]) {
-        ([], []) => Outcome::Negative,
-        ([], _) => Outcome::Done,
-        _ => Outcome::Incomplete,
-    })
+    let matches = count(*total, "message", "messages");
+    if (hits.len() as u64) < *total {
+        complain(format!("showing {} of {matches}", HumanCount(hits.len() as u64)));
+    } else if for_people {
+        writeln!(out, "{}", console::style(matches).dim())?;
+    }
+    out.flush()
+}
+
+/// Names what a search could not read. Returns whether its answer is complete.
+pub fn report_gaps(Coverage { unreadable, bypassed_indexes }: &Coverage) -> bool {
+    // One that is gone was merged into another while this search ran.
+    if let Some(error) = bypassed_indexes.iter().find(|error| !error.is_not_found()) {
+        complain(format!("searched without an index, which `dlq-sink index` rebuilds: {error}"));
+    }
+    unreadable.iter().take(MAX_NAMED_PROBLEMS).for_each(complain);
+    if !unreadable.is_empty() {
+        let gaps = count(unreadable.len() as u64, "object or message", "objects or messages");
+        complain(format!("the result is incomplete: {gaps} could not be searched"));
+    }
+    unreadable.is_empty()
 }

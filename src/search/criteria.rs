@@ -1,6 +1,6 @@
 //! A [`Filter`], checked and compiled.
 
-use std::collections::HashSet;
+use std::ops::Range;
 
 use globset::{GlobBuilder, GlobSet};
 use jiff::Timestamp;
@@ -16,8 +16,8 @@ use crate::message::signature::Signature;
 const REASONS: [&str; 4] = ["rejected", "expired", "maxlen", "delivery_limit"];
 
 pub struct Criteria {
-    since: Timestamp,
-    until: Timestamp,
+    /// The times of death that match, in Unix seconds.
+    deaths: Range<i64>,
     pub archived_since: Timestamp,
     dlq: Names,
     origin_queue: Names,
@@ -25,7 +25,7 @@ pub struct Criteria {
     signatures: Vec<Signature>,
     states: Vec<State>,
     message_ids: Vec<String>,
-    pub ids: HashSet<RecordId>,
+    pub ids: Vec<RecordId>,
     /// The filters that need the message itself.
     pub content: Option<ContentTest>,
 }
@@ -40,8 +40,7 @@ impl Criteria {
         let mut message_ids = filter.message_id.clone();
         message_ids.sort_unstable();
         Ok(Criteria {
-            since,
-            until,
+            deaths: next_second(since)..next_second(until),
             archived_since: filter.archived_since.map_or(Timestamp::MIN, |time| time.0),
             dlq: Names::new("--dlq", &filter.dlq)?,
             origin_queue: Names::new("--origin-queue", &filter.origin_queue)?,
@@ -49,7 +48,7 @@ impl Criteria {
             signatures: filter.signature.clone(),
             states: filter.state.clone(),
             message_ids,
-            ids: filter.id.iter().copied().collect(),
+            ids: filter.id.clone(),
             content: ContentTest::new(filter)?,
         })
     }
@@ -61,8 +60,8 @@ impl Criteria {
     }
 
     /// Whether a death between these times, both included, can match.
-    pub fn admits_deaths(&self, first: Timestamp, last: Timestamp) -> bool {
-        last >= self.since && first < self.until
+    pub fn admits_deaths(&self, first: i64, last: i64) -> bool {
+        last >= self.deaths.start && first < self.deaths.end
     }
 
     pub fn admits_cause(&self, cause: &Cause) -> bool {
@@ -74,14 +73,19 @@ impl Criteria {
                 || cause.signature.is_some_and(|signature| self.signatures.contains(&signature)))
     }
 
-    pub fn admits_state(&self, state: State) -> bool {
-        self.states.is_empty() || self.states.contains(&state)
+    pub fn admits_state(&self, state: impl FnOnce() -> State) -> bool {
+        self.states.is_empty() || self.states.contains(&state())
     }
 
     pub fn admits_message_id(&self, id: Option<&str>) -> bool {
         let is_wanted = |id| self.message_ids.binary_search_by(|one| one.as_str().cmp(id)).is_ok();
         self.message_ids.is_empty() || id.is_some_and(is_wanted)
     }
+}
+
+/// Times of death are whole seconds.
+fn next_second(time: Timestamp) -> i64 {
+    time.as_second() + i64::from(time.subsec_nanosecond() > 0)
 }
 
 fn spelled(reason: &str) -> String {

@@ -3,7 +3,9 @@
 mod condition;
 mod content;
 mod criteria;
+mod examine;
 mod filter;
+mod folding;
 mod hit;
 mod moment;
 mod records;

@@ -1,99 +1,146 @@
-//! Reads the batches, folds copies and applies the criteria.
+//! Runs a search: lists the archive, folds copies, and examines each block.
 
-use std::collections::HashMap;
+use std::borrow::Cow;
 use std::convert::Infallible;
-use std::sync::Arc;
 
-use super::{Cause, Coverage, Hit, Search};
-use crate::archive::keys::BatchKey;
-use crate::archive::receipt::Doubts;
+use jiff::SignedDuration;
+
+use super::examine::{Examiner, Part};
+use super::folding::{Folded, Lookalikes};
+use super::{Coverage, Hit, Search};
+use crate::archive::index::{Catalog, REQUESTS};
+use crate::archive::journal::Journal;
+use crate::archive::listing::Listed;
 use crate::archive::record::Record;
-use crate::archive::{ReadError, copies};
+use crate::archive::{ReadError, keys};
 use crate::parallel;
 
-const READERS: usize = 16;
+/// How far before `--archived-since` to look for the first copy of a message.
+const LOOK_BACK: SignedDuration = SignedDuration::from_hours(24);
+/// For the whole records that wait to be handed over.
+const RECORD_BUDGET_BYTES: u64 = 48 << 20;
+
+struct Scan<'a> {
+    search: &'a Search<'a>,
+    coverage: Coverage,
+    done: u64,
+    total: u64,
+}
 
 pub fn run(
     search: &Search,
     with_records: bool,
     take: &mut dyn FnMut(Hit, Option<&Record>),
 ) -> Result<Coverage, ReadError> {
-    let (archive, criteria) = (search.archive, &search.criteria);
-    let mut inventory = archive.inventory()?;
-    inventory.batches.retain(|batch| criteria.may_be_in(&batch.queue));
-    let mut coverage = Coverage::default();
-    coverage.unreadable.extend(inventory.strays.iter().map(|key| archive.stray(key)));
-    let loaded;
-    let journal = match search.journal {
-        Some(journal) => journal,
-        None => {
-            loaded = crate::archive::journal::Journal::load(archive)?;
-            &loaded
+    let (archive, criteria, given) = (search.archive, &search.criteria, search.journal);
+    let from = criteria.archived_since.checked_sub(LOOK_BACK).ok();
+    let from = from.filter(|time| time.as_second() > 0).map(keys::day_of);
+    let (catalog, journal) = parallel::both(
+        || Catalog::load(archive, |queue| criteria.may_be_in(queue), from),
+        || given.map_or_else(|| Journal::load(archive).map(Cow::Owned), |it| Ok(Cow::Borrowed(it))),
+    );
+    let (Catalog { blocks, unindexed, strays, bypassed }, journal) = (catalog?, journal?);
+
+    let strays = strays.iter().map(|key| archive.stray(key));
+    let unreadable = strays.chain(journal.unreadable.iter().cloned()).collect();
+    let coverage = Coverage { unreadable, bypassed_indexes: bypassed };
+    let total = blocks.iter().map(|block| block.records() as u64).sum();
+    let mut scan = Scan { search, coverage, done: 0, total };
+    let mut parts: Vec<_> = blocks.into_iter().map(Part::indexed).collect();
+    parts.extend(scan.read_unindexed(&unindexed));
+
+    let folded = scan.fold(&mut parts);
+    let examiner = Examiner::new(archive, criteria, &journal, &folded, with_records);
+    let largest = parts.iter().map(|part| part.block.inline_bytes).max().unwrap_or(0);
+    let readers = match with_records {
+        true => (RECORD_BUDGET_BYTES / largest.max(1)).clamp(2, REQUESTS as u64) as usize,
+        false => REQUESTS,
+    };
+    let examine = |part: &Part| examiner.examine(part);
+    scan.for_each_part(&mut parts, readers, examine, |scan, part, findings| {
+        scan.coverage.unreadable.extend(findings.unreadable);
+        let mut records = findings.records.iter();
+        findings.hits.into_iter().for_each(|hit| take(hit, records.next()));
+        if part.block.is_stored() {
+            scan.advance(part.block.records() as u64);
         }
-    };
-    coverage.unreadable.extend(journal.unreadable.iter().cloned());
-    let examine = |record: Record, batch: &Arc<BatchKey>, batch_sequence| {
-        let diagnosis = record.diagnosis();
-        let hit = Hit {
-            id: record.id,
-            batch: batch.clone(),
-            cause: Arc::new(Cause::of(&record, &diagnosis)),
-            died_at: diagnosis.died_at(record.archived_at()),
-            message_id: diagnosis
-                .properties
-                .message_id
-                .map(|id| String::from_utf8_lossy(id).into()),
-            size: record.message.body.size(),
-            uninterpreted: record.uninterpreted,
-            later_copies: Box::default(),
-            state: Default::default(),
-            batch_sequence,
-        };
-        let admitted = criteria.admits_deaths(hit.died_at, hit.died_at)
-            && hit.archived_at() >= criteria.archived_since
-            && criteria.admits_cause(&hit.cause)
-            && criteria.admits_message_id(hit.message_id.as_deref());
-        let verdict = match &criteria.content {
-            Some(test) if admitted => test.passes(archive, &record),
-            _ => Ok(admitted),
-        };
-        (hit, record.delivery.clone(), verdict, with_records.then_some(record))
-    };
-    let read = |key: &BatchKey| {
-        let (batch, records) = (Arc::new(key.clone()), archive.read_batch(key)?);
-        let first = records.first().map_or(0, |record| record.delivery.sequence);
-        Ok(records.into_iter().map(|record| examine(record, &batch, first)).collect::<Vec<_>>())
-    };
-    let total = inventory.batches.iter().map(|batch| u64::from(batch.records)).sum();
-    let mut rows = Vec::new();
-    let Ok(()) = parallel::for_each(&inventory.batches, READERS, read, |_, result| {
-        match result {
-            Ok(batch) => rows.extend(batch),
-            Err(error) => coverage.unreadable.push(error),
-        }
-        (search.progress)(rows.len() as u64, total);
-        Ok::<_, Infallible>(())
     });
-    rows.sort_by_key(|(hit, ..)| hit.archive_order());
-    let mut alike: HashMap<_, Vec<_>> = HashMap::new();
-    rows.iter().for_each(|row| alike.entry(row.1.fingerprint).or_default().push(row));
-    let mut doubts = Doubts::new(archive);
-    for group in alike.values() {
-        let deliveries: Vec<_> = group.iter().map(|row| &row.1).collect();
-        for copies in copies::fold(&deliveries, |copy| doubts.in_doubt(&group[copy].0.batch))? {
-            let (hit, _, verdict, record) = group[copies[0]];
-            let later_copies = copies[1..].iter().map(|&copy| group[copy].0.id).collect();
-            let mut hit = Hit { later_copies, ..hit.clone() };
-            hit.state = journal.state(&Vec::from_iter(hit.ids()));
-            match verdict {
-                _ if !criteria.ids.is_empty()
-                    && !hit.ids().any(|id| criteria.ids.contains(&id)) => {}
-                _ if !criteria.admits_state(hit.state) => {}
-                Ok(true) => take(hit, record.as_ref()),
-                Ok(false) => {}
-                Err(error) => coverage.unreadable.push(error.clone()),
-            }
-        }
+    let mut coverage = scan.coverage;
+    for errors in [&mut coverage.unreadable, &mut coverage.bypassed_indexes] {
+        errors.sort_by_cached_key(ToString::to_string);
+        errors.dedup_by_key(|error| error.to_string());
     }
     Ok(coverage)
+}
+
+impl Scan<'_> {
+    fn read_unindexed(&mut self, batches: &[Listed]) -> Vec<Part> {
+        let (archive, criteria) = (self.search.archive, &self.search.criteria);
+        self.total += batches.iter().map(|batch| u64::from(batch.key.records)).sum::<u64>();
+        let mut parts = Vec::new();
+        let read = |batch| Part::read(archive, criteria, batch);
+        let Ok(()) = parallel::for_each(batches, REQUESTS, read, |batch, part| {
+            match part {
+                Ok(part) => parts.push(part),
+                Err(error) => self.coverage.unreadable.push(error),
+            }
+            self.advance(batch.key.records.into());
+            Ok::<_, Infallible>(())
+        });
+        parts
+    }
+
+    /// Copies are folded before any filter applies, so that a message is the same message, in the
+    /// same state, whatever selects it.
+    fn fold(&mut self, parts: &mut Vec<Part>) -> Folded {
+        let archive = self.search.archive;
+        let lookalikes = Lookalikes::among(parts.iter().map(|part| &part.block));
+        let mut twins = Vec::new();
+        if !lookalikes.is_empty() {
+            let read = |part: &Part| lookalikes.twins_in(archive, &part.block);
+            self.for_each_part(parts, REQUESTS, read, |_, _, found| twins.extend(found));
+        }
+        Folded::new(archive, twins, &mut self.coverage.unreadable)
+    }
+
+    /// Where an index fails, its batches take its place in `parts`, and get the same `work`.
+    fn for_each_part<R: Send>(
+        &mut self,
+        parts: &mut Vec<Part>,
+        readers: usize,
+        work: impl Fn(&Part) -> Result<R, ReadError> + Sync,
+        mut take: impl FnMut(&mut Self, &Part, R),
+    ) {
+        let mut waiting = std::mem::take(parts);
+        while !waiting.is_empty() {
+            let mut failed = vec![false; waiting.len()];
+            let numbered: Vec<_> = waiting.iter().enumerate().collect();
+            let work = |(_, part): &(usize, &Part)| work(part);
+            let Ok(()) = parallel::for_each(&numbered, readers, work, |&(at, part), result| {
+                match result {
+                    Ok(result) => take(self, part, result),
+                    Err(error) if part.block.is_stored() => {
+                        self.coverage.bypassed_indexes.push(error);
+                        self.total -= part.block.records() as u64;
+                        failed[at] = true;
+                    }
+                    Err(error) => self.coverage.unreadable.push(error),
+                }
+                Ok::<_, Infallible>(())
+            });
+            let mut batches = Vec::new();
+            for (part, failed) in waiting.into_iter().zip(failed) {
+                match failed {
+                    true => batches.extend(part.block.members.into_iter().map(|one| one.batch)),
+                    false => parts.push(part),
+                }
+            }
+            waiting = self.read_unindexed(&batches);
+        }
+    }
+
+    fn advance(&mut self, records: u64) {
+        self.done += records;
+        (self.search.progress)(self.done, self.total);
+    }
 }

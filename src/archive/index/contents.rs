@@ -1,0 +1,92 @@
+//! A block's copy of its records: the exact bytes with no JSON around them, which is what makes
+//! scanning it several times as fast as scanning the batches.
+
+use std::sync::Arc;
+
+use super::section::{Section, pack, put, take};
+use crate::archive::id::RecordId;
+use crate::archive::record::{Delivery, Place, Record};
+use crate::message::fingerprint::Fingerprint;
+use crate::message::wire::{Cursor, put_long};
+use crate::message::{Blob, Body, Message};
+
+/// A frame is searched while it is still in the processor's cache.
+const FRAME_BYTES: usize = 256 << 10;
+
+#[derive(Default)]
+pub struct ContentsBuilder {
+    packed: Vec<u8>,
+    frame: Vec<u8>,
+}
+
+impl ContentsBuilder {
+    pub fn push(&mut self, Record { place, delivery, uninterpreted, message, .. }: &Record) {
+        let (body, body_object) = match &message.body {
+            Body::Inline(bytes) => (&bytes[..], None),
+            Body::Object(blob) => (&[][..], Some(blob)),
+        };
+        put_delivery(&mut self.frame, delivery);
+        let objects = (&message.properties_object, body_object);
+        put(&mut self.frame, &(place.names(), uninterpreted, objects));
+        for bytes in [&message.exchange, &message.routing_key, &message.properties, body] {
+            put_long(&mut self.frame, bytes);
+        }
+        if self.frame.len() >= FRAME_BYTES {
+            self.end_frame();
+        }
+    }
+
+    fn end_frame(&mut self) {
+        self.packed.extend(pack(&self.frame));
+        self.frame.clear();
+    }
+
+    pub fn finish(mut self) -> Section {
+        self.end_frame();
+        Section::Held(self.packed)
+    }
+}
+
+/// Decodes into one record again and again, so that a scan allocates nothing.
+#[derive(Default)]
+pub struct Decoder(Option<Record>);
+
+impl Decoder {
+    pub fn next(&mut self, frame: &mut &[u8], id: RecordId) -> Option<&Record> {
+        let (place, session, mut message) = match self.0.take() {
+            Some(last) => (Some(last.place), Some(last.delivery.session), last.message),
+            None => (None, None, Message::default()),
+        };
+        let delivery = take_delivery(frame, session)?;
+        let (names, uninterpreted, objects): ([&str; 3], _, (_, Option<Blob>)) = take(frame)?;
+        let place = place.filter(|place| place.names() == names);
+        let place = place.unwrap_or_else(|| Arc::new(Place::named(names)));
+
+        let mut body = match std::mem::take(&mut message.body) {
+            Body::Inline(bytes) => bytes,
+            Body::Object(_) => Vec::new(),
+        };
+        let mut input = Cursor(frame);
+        let Message { exchange, routing_key, properties, .. } = &mut message;
+        for bytes in [exchange, routing_key, properties, &mut body] {
+            input.long()?.clone_into(bytes);
+        }
+        *frame = input.0;
+        message.properties_object = objects.0;
+        message.body = objects.1.map_or(Body::Inline(body), Body::Object);
+        Some(self.0.insert(Record { id, place, delivery, uninterpreted, message }))
+    }
+}
+
+pub fn put_delivery(out: &mut Vec<u8>, delivery: &Delivery) {
+    out.extend_from_slice(&delivery.fingerprint.0);
+    put(out, &(delivery.sequence, delivery.redelivered, &*delivery.session));
+}
+
+/// `likely` lends its session, so that neighbours share one.
+pub fn take_delivery(input: &mut &[u8], likely: Option<Arc<str>>) -> Option<Delivery> {
+    let fingerprint = Fingerprint(input.split_off(..16)?.try_into().ok()?);
+    let (sequence, redelivered, session): (_, _, &str) = take(input)?;
+    let session = likely.filter(|likely| **likely == *session).unwrap_or_else(|| session.into());
+    Some(Delivery { session, sequence, redelivered, fingerprint })
+}

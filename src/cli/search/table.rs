@@ -1,0 +1,86 @@
+//! Hits as aligned columns. On a terminal, the least telling columns give way to its width.
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+
+use bytesize::ByteSize;
+use unicode_width::UnicodeWidthStr;
+
+use crate::cli::terminal::printable;
+use crate::search::Hit;
+
+const GAP: &str = "  ";
+/// One long name must not push every other row's columns aside.
+const MAX_COLUMN_WIDTH: usize = 40;
+const MIN_CAUSE_WIDTH: usize = 24;
+
+struct Column {
+    title: &'static str,
+    /// The highest is the first to go; 0 always stays.
+    rank: u8,
+    cell: fn(&Hit) -> Cow<'_, str>,
+}
+
+/// The last one takes the width that is left.
+const COLUMNS: [Column; 8] = [
+    Column {
+        title: "DIED (UTC)",
+        rank: 0,
+        cell: |hit| hit.died_at.strftime("%Y-%m-%d %H:%M:%S").to_string().into(),
+    },
+    Column { title: "ID", rank: 0, cell: |hit| hit.id.to_string().into() },
+    Column { title: "ORIGIN QUEUE", rank: 1, cell: |hit| text(hit.cause.origin_queue.as_deref()) },
+    Column { title: "REASON", rank: 4, cell: |hit| text(hit.cause.reason.as_deref()) },
+    Column { title: "STATE", rank: 2, cell: |hit| hit.state.as_str().into() },
+    Column { title: "SIZE", rank: 5, cell: |hit| ByteSize(hit.size).to_string().into() },
+    Column { title: "MESSAGE ID", rank: 3, cell: |hit| text(hit.message_id.as_deref()) },
+    Column { title: "CAUSE", rank: 0, cell: cause },
+];
+
+fn text(value: Option<&str>) -> Cow<'_, str> {
+    printable(value.unwrap_or("-"))
+}
+
+fn cause(hit: &Hit) -> Cow<'_, str> {
+    let description = printable(&hit.cause.description);
+    match hit.copies() {
+        1 => description,
+        copies => format!("({copies} copies) {description}").into(),
+    }
+}
+
+/// Without a `terminal_width` nothing is cut or left out, and there are no titles.
+pub fn write(out: &mut impl Write, hits: &[Hit], terminal_width: Option<usize>) -> io::Result<()> {
+    let (last, leading) = COLUMNS.split_last().expect("there are columns");
+    let width_of = |column: &Column| {
+        let widest = hits.iter().map(|hit| (column.cell)(hit).width()).max().unwrap_or(0);
+        widest.max(column.title.len()).min(MAX_COLUMN_WIDTH)
+    };
+    let mut shown: Vec<_> = leading.iter().map(|column| (column, width_of(column))).collect();
+    let used = |shown: &[(&Column, usize)]| shown.iter().map(|it| it.1 + GAP.len()).sum::<usize>();
+    let width = terminal_width.unwrap_or(usize::MAX);
+    for rank in (1..COLUMNS.len() as u8).rev() {
+        if used(&shown) + MIN_CAUSE_WIDTH > width {
+            shown.retain(|(column, _)| column.rank != rank);
+        }
+    }
+    let rest = width.saturating_sub(used(&shown)).max(last.title.len());
+
+    if terminal_width.is_some() && !hits.is_empty() {
+        let titles = shown.iter().map(|(column, width)| format!("{:width$}{GAP}", column.title));
+        writeln!(out, "{}", console::style(titles.collect::<String>() + last.title).bold())?;
+    }
+    for hit in hits {
+        for &(column, width) in &shown {
+            let cell = (column.cell)(hit);
+            let cell = if terminal_width.is_some() { cut(&cell, width) } else { cell.clone() };
+            write!(out, "{cell}{:1$}{GAP}", "", width.saturating_sub(cell.width()))?;
+        }
+        writeln!(out, "{}", cut(&(last.cell)(hit), rest))?;
+    }
+    Ok(())
+}
+
+fn cut(text: &str, width: usize) -> Cow<'_, str> {
+    if text.width() <= width { text.into() } else { console::truncate_str(text, width, "…") }
+}

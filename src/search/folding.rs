@@ -1,0 +1,130 @@
+//! Finds the records that are copies of others, in about nine bytes for each record.
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+
+use crate::archive::id::{BatchName, RecordId};
+use crate::archive::index::Block;
+use crate::archive::keys::BatchKey;
+use crate::archive::receipt::Doubts;
+use crate::archive::record::Delivery;
+use crate::archive::{Archive, ReadError, copies};
+
+/// The marks that more than one record has.
+pub struct Lookalikes(HashSet<u64>);
+
+/// A record that shares its mark with another.
+pub struct Twin {
+    line: u32,
+    batch: Arc<BatchKey>,
+    delivery: Delivery,
+}
+
+pub enum Role {
+    /// With the ids of its later copies.
+    Original(Box<[RecordId]>),
+    CopyOf(RecordId),
+}
+
+/// The role of each record, by batch and line, whose message was stored more than once.
+#[derive(Default)]
+pub struct Folded(HashMap<BatchName, HashMap<u32, Role>>);
+
+impl Lookalikes {
+    pub fn among<'a>(blocks: impl Iterator<Item = &'a Block> + Clone) -> Self {
+        let marks = blocks.flat_map(|block| &block.marks).copied();
+        // Marks are random, so a table of eight bits for each leaves few that need a second look.
+        let slots = (marks.clone().count() * 8).next_power_of_two().max(64);
+        let (mut taken, mut shared) = (vec![0u64; slots / 64], vec![0u64; slots / 64]);
+        let place = |mark: u64| (mark as usize % slots / 64, 1u64 << (mark % 64));
+        marks.clone().map(place).for_each(|(word, bit)| {
+            shared[word] |= taken[word] & bit;
+            taken[word] |= bit;
+        });
+        let mut suspects = Vec::new();
+        marks.for_each(|mark| {
+            let (word, bit) = place(mark);
+            if shared[word] & bit != 0 {
+                suspects.push(mark);
+            }
+        });
+        suspects.sort_unstable();
+        let repeated = suspects.windows(2).filter(|pair| pair[0] == pair[1]);
+        Lookalikes(repeated.map(|pair| pair[0]).collect())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn twins_in(&self, archive: &Archive, block: &Block) -> Result<Vec<Twin>, ReadError> {
+        let mut twins = Vec::new();
+        if !block.marks.iter().any(|mark| self.0.contains(mark)) {
+            return Ok(twins);
+        }
+        let mut records = block.marks.iter().zip(block.deliveries(archive)?);
+        for member in &block.members {
+            let batch = Arc::new(member.batch.key.clone());
+            for (id, (mark, delivery)) in member.ids().zip(records.by_ref()) {
+                if self.0.contains(mark) {
+                    twins.push(Twin { line: id.line, batch: batch.clone(), delivery });
+                }
+            }
+        }
+        Ok(twins)
+    }
+}
+
+impl Twin {
+    fn id(&self) -> RecordId {
+        RecordId { batch: self.batch.name, line: self.line }
+    }
+
+    fn archive_order(&self) -> impl Ord {
+        (self.batch.name.time(), &self.delivery.session, self.delivery.sequence, self.id())
+    }
+}
+
+impl Folded {
+    pub fn new(archive: &Archive, mut twins: Vec<Twin>, unreadable: &mut Vec<ReadError>) -> Self {
+        twins.sort_unstable_by(|a, b| {
+            let by_fingerprint = a.delivery.fingerprint.cmp(&b.delivery.fingerprint);
+            by_fingerprint.then_with(|| a.archive_order().cmp(&b.archive_order()))
+        });
+        let (mut folded, mut doubts) = (Folded::default(), Doubts::new(archive));
+        for alike in twins.chunk_by(|a, b| a.delivery.fingerprint == b.delivery.fingerprint) {
+            let deliveries: Vec<_> = alike.iter().map(|twin| &twin.delivery).collect();
+            let messages = match copies::fold(&deliveries, |at| doubts.in_doubt(&alike[at].batch)) {
+                Ok(messages) => messages,
+                // Showing a copy twice hides nothing.
+                Err(error) => {
+                    unreadable.push(error);
+                    break;
+                }
+            };
+            for copies in messages.iter().filter(|copies| copies.len() > 1) {
+                let original = alike[copies[0]].id();
+                let later: Box<[_]> = copies[1..].iter().map(|&at| alike[at].id()).collect();
+                later.iter().for_each(|&copy| folded.insert(copy, Role::CopyOf(original)));
+                folded.insert(original, Role::Original(later));
+            }
+        }
+        folded
+    }
+
+    fn insert(&mut self, id: RecordId, role: Role) {
+        self.0.entry(id.batch).or_default().insert(id.line, role);
+    }
+
+    pub fn role(&self, id: RecordId) -> Option<&Role> {
+        self.0.get(&id.batch)?.get(&id.line)
+    }
+
+    pub fn original(&self, id: RecordId) -> RecordId {
+        match self.role(id) {
+            Some(Role::CopyOf(original)) => *original,
+            _ => id,
+        }
+    }
+}
