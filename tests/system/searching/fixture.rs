@@ -1,0 +1,69 @@
+//! Writes batches straight into an archive, for the shapes that draining cannot give in good time:
+//! past days, thousands of objects, a million messages. The benchmark uses it too.
+
+use std::sync::Arc;
+
+use dlq_sink::archive::Archive;
+use dlq_sink::archive::batch::BatchWriter;
+use dlq_sink::archive::keys::{BatchKey, QueuePath};
+use dlq_sink::archive::record::{Delivery, Place, Record};
+use dlq_sink::config::Config;
+use dlq_sink::message::{Body, Message};
+use dlq_sink::store::Content;
+use jiff::Timestamp;
+use rig::Sink;
+use rig::wire::Letter;
+
+/// One life of one channel on one queue.
+pub struct Session<'a> {
+    pub dlq: &'a str,
+    pub name: &'a str,
+    pub redelivered: bool,
+}
+
+impl Session<'_> {
+    /// `first_tag` is the delivery tag of the first letter.
+    pub fn batch(
+        &self,
+        archived_at: Timestamp,
+        first_tag: u64,
+        letters: impl IntoIterator<Item = Letter>,
+    ) -> (BatchKey, Vec<u8>) {
+        let place = Arc::new(Place::named(["test", "/", self.dlq]));
+        let mut writer = BatchWriter::new(QueuePath::new("/", self.dlq), archived_at).unwrap();
+        for (sequence, letter) in (first_tag..).zip(letters) {
+            let message = Message {
+                properties: letter.properties.encode(),
+                routing_key: letter.routing_key,
+                body: Body::Inline(letter.body),
+                ..Message::default()
+            };
+            let (session, fingerprint) = (self.name.into(), place.fingerprint(&message));
+            let record = Record {
+                id: writer.next_id(),
+                place: place.clone(),
+                delivery: Delivery {
+                    session,
+                    sequence,
+                    redelivered: self.redelivered,
+                    fingerprint,
+                },
+                uninterpreted: false,
+                message,
+            };
+            writer.push(&record, Some(&record.diagnosis())).unwrap();
+        }
+        writer.finish().unwrap()
+    }
+}
+
+/// The archive of `sink`, through the library.
+pub fn open(sink: &Sink) -> Archive {
+    let config = Config::load(&sink.config_file()).unwrap();
+    Archive::open(&config.archive).unwrap()
+}
+
+pub fn store(archive: &Archive, (key, bytes): (BatchKey, Vec<u8>)) -> BatchKey {
+    archive.store.put(&key.to_string(), Content::Bytes(&bytes)).unwrap();
+    key
+}
