@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use anyhow::bail;
+use anyhow::{Context, bail};
 use jiff::{SignedDuration, Timestamp};
 
 use super::monitor::Monitor;
@@ -35,16 +35,7 @@ pub fn claim(
             let mut act =
                 Act { claim: ids.clone(), owner: Owner::this_process(), ..draft(journal) };
             act.begin(archive)?;
-            let won = refresh(archive, journal).and_then(|()| {
-                let listed = journal.acts().find(|known| known.id == act.id);
-                let Some(written) = listed.and_then(|act| act.last_seen) else {
-                    bail!(
-                        "the store does not list what was just written; replay needs one that does"
-                    );
-                };
-                skew = written.duration_since(Timestamp::now());
-                Ok(rival(journal, ids, Some(&act), skew).is_none())
-            });
+            let won = contest(archive, journal, &act, &mut skew);
             if let Ok(true) = won {
                 monitor.set_waiting(None);
                 return Ok(Some(act));
@@ -62,6 +53,27 @@ pub fn claim(
         refresh(archive, journal)?;
     }
     Ok(None)
+}
+
+/// Whether the claim that `act` has just written stands.
+fn contest(
+    archive: &Archive,
+    journal: &mut Journal,
+    act: &Act,
+    skew: &mut SignedDuration,
+) -> anyhow::Result<bool> {
+    refresh(archive, journal)?;
+    let listed = journal.acts().find(|known| known.id == act.id).and_then(|act| act.last_seen);
+    let written = listed.context("the store does not list what was just written, as it must")?;
+    *skew = written.duration_since(Timestamp::now());
+    if rival(journal, &act.claim, Some(act), *skew).is_some() {
+        return Ok(false);
+    }
+    // One that has just proved gone may have recorded more since the listing.
+    if journal.acts().any(|other| other.id != act.id && other.claim.overlaps(&act.claim)) {
+        refresh(archive, journal)?;
+    }
+    Ok(true)
 }
 
 /// Acting on part of the journal would send messages twice.

@@ -12,6 +12,7 @@ mod claim;
 mod dismiss;
 mod flight;
 pub mod headers;
+mod lane;
 mod monitor;
 mod options;
 mod outgoing;

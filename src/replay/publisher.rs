@@ -9,35 +9,21 @@ use std::io::Read;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
-use super::flight::{Flight, Ticket, Verdict};
-use super::headers::EXCHANGE_PREFIX;
+use super::flight::{Ticket, Verdict};
+use super::lane::{Lane, exchange_for, refusal, unconfirmed};
 use super::monitor::{Monitor, TICK};
 use super::outgoing::{Outgoing, check_properties};
 use super::setback::{Reason, Setback};
-use crate::amqp::method::{self, Closing, Incoming, Method};
+use crate::amqp::method::{Incoming, Method};
 use crate::amqp::publishing::{Heard, Publishing};
 use crate::amqp::{Connector, Error};
 use crate::archive::journal::Destination;
-use crate::archive::keys::checksum;
-use crate::message::wire::MAX_SHORT_BYTES;
 
-/// A topic exchange may forbid single routing keys; this many are each tried alone first.
-const MAX_TRIED_KEYS: usize = 1000;
 /// Silence for longer than this is worth telling.
 const SLOW: Duration = Duration::from_secs(3);
 const FAREWELL: Duration = Duration::from_secs(2);
-
-/// The channel to one destination.
-struct Lane {
-    to: Destination,
-    exchange: String,
-    flight: Flight,
-    tried_keys: HashSet<Vec<u8>>,
-    replies: usize,
-    closed: Option<Closing>,
-}
 
 /// Every error means that the connection is lost, and that all messages have had their verdict.
 pub struct Publisher<'a> {
@@ -158,16 +144,8 @@ impl<'a> Publisher<'a> {
             {
                 return Ok(Err(setback));
             }
-            let lane = &mut self.lanes[at];
-            let key = match lane.to {
-                Destination::Queue(_) => &[][..],
-                Destination::Exchange(_) => &message.routing_key,
-            };
-            let is_new = lane.tried_keys.len() < MAX_TRIED_KEYS && !lane.tried_keys.contains(key);
+            let is_new = self.lanes[at].is_first_with(&message.routing_key);
             let alone = is_new || message.doubtful || size > self.largest_accepted;
-            if is_new {
-                lane.tried_keys.insert(key.to_vec());
-            }
             if alone {
                 self.settle()?;
             }
@@ -205,14 +183,7 @@ impl<'a> Publisher<'a> {
         setup: &[Method],
     ) -> anyhow::Result<Result<usize, Setback>> {
         let at = self.lanes.len();
-        self.lanes.push(Lane {
-            to: to.clone(),
-            exchange: exchange.to_owned(),
-            flight: Flight::default(),
-            tried_keys: HashSet::default(),
-            replies: 0,
-            closed: None,
-        });
+        self.lanes.push(Lane::new(to, exchange));
         let opening = [Method::channel_open(), Method::confirm_select()];
         for (done, method) in opening.iter().chain(setup).enumerate() {
             self.link.method(channel(at), method);
@@ -312,30 +283,4 @@ fn channel(lane: usize) -> u16 {
 
 fn lane(lanes: &mut [Lane], channel: u16) -> Option<&mut Lane> {
     lanes.get_mut(usize::from(channel).checked_sub(1)?)
-}
-
-/// Always the same one, which stays: a consumer may retry by publishing to where a message came from.
-fn exchange_for(queue: &str) -> String {
-    let name = format!("{EXCHANGE_PREFIX}{queue}");
-    if name.len() <= MAX_SHORT_BYTES {
-        return name;
-    }
-    format!("{}~{}", &name[..name.floor_char_boundary(200)], hex::encode(checksum(name.as_bytes())))
-}
-
-fn unconfirmed(cause: &dyn std::fmt::Display) -> Setback {
-    Reason::Unconfirmed.because(format!("sent, but never confirmed: {cause}"))
-}
-
-fn refusal(closing: &Closing) -> Setback {
-    match closing.code {
-        method::NOT_FOUND => Reason::NoSuchDestination.because(closing),
-        method::ACCESS_REFUSED => Reason::Forbidden.because(closing),
-        method::PRECONDITION_FAILED if closing.text.contains("message size") => {
-            let limit = closing.text.rsplit(' ').next().unwrap_or_default();
-            let cause = format!("the body is over the broker's max_message_size of {limit} bytes");
-            Reason::OverBrokerLimit.because(cause)
-        }
-        _ => Reason::Refused.because(format!("the broker refused it: {closing}")),
-    }
 }

@@ -1,6 +1,6 @@
 //! Carries out a plan: claim, send, record.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use serde::Serialize;
@@ -15,6 +15,10 @@ use super::setback::{Name, Reason, Setbacks};
 use super::{Monitor, Replayer, claim};
 use crate::amqp::Gauge;
 use crate::archive::journal::{Act, ActId, Ending, Journal, Kind};
+use crate::store::{ErrorKind, StoreError};
+
+const END_PATIENCE: Duration = Duration::from_secs(60);
+const END_RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Summary {
@@ -124,12 +128,33 @@ impl Replayer {
         summary.act = (ending != Ending::Withdrawn).then_some(act.id);
         summary.stopped =
             result.err().filter(|_| !monitor.is_cancelled()).map(|it| format!("{it:#}"));
-        match act.end(archive, ending) {
+        match self.record_end(&mut act, ending, monitor) {
             Ok(()) => journal.pack_if_due(archive),
             Err(error) => {
                 let harm = format!("the journal lacks {unrecorded} that were sent");
                 summary.stopped = Some(format!("{error}; {harm}, and a rerun sends those again"));
             }
+        }
+        Ok(())
+    }
+
+    /// Outlasts a short outage, since giving up turns the last confirms into duplicates.
+    fn record_end(
+        &self,
+        act: &mut Act,
+        ending: Ending,
+        monitor: &Monitor,
+    ) -> Result<(), StoreError> {
+        let start = Instant::now();
+        while let Err(error) = act.end(&self.archive, ending) {
+            if error.kind != ErrorKind::Transient
+                || start.elapsed() > END_PATIENCE
+                || monitor.is_aborted()
+            {
+                return Err(error);
+            }
+            monitor.set_waiting(Some(format!("waiting for the store: {error}")));
+            std::thread::sleep(END_RETRY);
         }
         Ok(())
     }

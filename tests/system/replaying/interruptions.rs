@@ -121,6 +121,21 @@ fn nothing_is_sent_unless_it_can_be_recorded() {
 }
 
 #[test]
+fn a_short_outage_of_the_store_is_waited_out_and_repeats_nothing() {
+    let (mut scene, link) = in_faulty_s3(1200);
+    let outage = Verdict::Answer(503, "SlowDown");
+    answer_writes(&link, "/steps/", outage);
+    let mut replay = scene.sink.spawn(&["replay", "--yes"]);
+    replay.wait_for_log("/steps/");
+    answer_writes(&link, ".end.", outage);
+    replay.wait_for_log(".end.");
+    link.mend();
+    assert!(replay.wait().success());
+    scene.replay(&[]).ok();
+    assert_eq!(scene.take_ids(), ids(0..1200));
+}
+
+#[test]
 fn what_a_lost_connection_leaves_unconfirmed_stays_open() {
     let link = Proxy::tcp(Broker::shared().port);
     let scene = Scene::new().with_buried(400);
