@@ -79,6 +79,8 @@ impl<'a> Race<'a> {
         client.confirm();
         sink.drain();
         client.delete(&dlq);
+        // As a daemon would have done by the time that anybody replays.
+        sink.run(&["index"]).ok();
         Race { broker, store_port: store.port, python, prefix, sink, kind, messages }
     }
 

@@ -53,13 +53,7 @@ impl<'a> Preparer<'a> {
     }
 
     pub fn prepare<'r>(&'r self, record: &'r Record) -> Result<Outgoing<'r>, Setback> {
-        let (Preparer { replayer, options, .. }, place) = (self, &record.place);
-        let broker = &replayer.connector.config;
-        if place.environment != replayer.environment || place.vhost != broker.vhost() {
-            let (environment, vhost) = (&place.environment, &place.vhost);
-            let cause = format!("archived in environment {environment}, vhost {vhost}");
-            return Err(Reason::Foreign.because(cause));
-        }
+        let Preparer { replayer, options, .. } = self;
         let diagnosis = record.diagnosis();
         if diagnosis.failure.enveloped {
             let cause = "the body is EasyNetQ's report on a message, not the message";
@@ -88,7 +82,7 @@ impl<'a> Preparer<'a> {
         let changes =
             Changes { id: record.id, exchange, keep_user_id, dropped: &options.drop_headers };
         let properties = headers::rewrite(&original, &changes);
-        check_properties(&properties, max_properties_bytes(broker.frame_max))?;
+        check_properties(&properties, max_properties_bytes(replayer.connector.config.frame_max))?;
         let doubtful = (options.keep_user_id && !is_ours && original.user_id.is_some())
             || is_unusual(&original);
         let (name, routing_key) = (Name::of(record), routing_key.to_vec());

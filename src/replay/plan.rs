@@ -14,7 +14,7 @@ use super::{Options, Replayer, claim, returns};
 use crate::amqp::{Depth, Error, Gauge};
 use crate::archive::id::RecordId;
 use crate::archive::journal::{Destination, IdSet, Journal, Kind, State};
-use crate::archive::record::Record;
+use crate::archive::record::{Place, Record};
 use crate::message::lossy_prefix;
 use crate::search::{Filter, Search};
 
@@ -38,6 +38,8 @@ pub struct Plan {
     pub unreadable: Vec<String>,
     #[serde(skip)]
     pub(super) chosen: Selection,
+    #[serde(skip)]
+    pub(super) superseded: IdSet,
     #[serde(skip)]
     pub(super) options: Options,
     /// As it was when the messages were chosen.
@@ -78,31 +80,56 @@ impl Replayer {
         options: Options,
         progress: impl Fn(u64, u64),
     ) -> anyhow::Result<Plan> {
-        let preparer = Preparer::new(self, &options)?;
-        let mut plan = Plan { selection: describe(filter, options.words()), ..Plan::default() };
-        claim::refresh(&self.archive, &mut plan.journal)?;
-        let replayed_since = self.select(filter, &options, &mut plan, &progress)?;
-        let mut superseded = IdSet::default();
-        if let Some(since) = replayed_since {
-            let coverage;
-            (superseded, coverage) = returns::superseded(&self.archive, since)?;
-            plan.unreadable.extend(coverage.unreadable.iter().map(ToString::to_string));
-        }
-        let candidates = plan.chosen.ids.len();
-        ensure!(
-            options.body.is_none() || candidates <= 1,
-            "--body replaces the body of one message, and {candidates} match; choose one with --id"
-        );
-        self.examine(&preparer, &superseded, &options, &mut plan, progress);
+        let mut plan = self.outline(filter, options, &progress)?;
+        self.examine(&mut plan, progress)?;
         self.inspect(&mut plan.routes);
-        Ok(Plan { options, ..plan })
+        Ok(plan)
     }
 
-    /// Chooses by state. Returns when the first of the chosen was replayed before, if any was.
+    /// A plan to run at once, not to show. It saves reading every message twice, and so leaves it
+    /// to the replay to find what must be held back.
+    pub fn plan_to_run(
+        &self,
+        filter: &Filter,
+        options: Options,
+        progress: impl Fn(u64, u64),
+    ) -> anyhow::Result<Plan> {
+        let mut plan = self.outline(filter, options, &progress)?;
+        if plan.options.limit.is_some() {
+            self.examine(&mut plan, progress)?;
+        }
+        Ok(plan)
+    }
+
+    fn outline(
+        &self,
+        filter: &Filter,
+        options: Options,
+        progress: impl Fn(u64, u64),
+    ) -> anyhow::Result<Plan> {
+        // Mistakes in the options come out before the long part.
+        Preparer::new(self, &options)?;
+        let selection = describe(filter, options.words());
+        let mut plan = Plan { selection, options, ..Plan::default() };
+        claim::refresh(&self.archive, &mut plan.journal)?;
+        if let Some(since) = self.select(filter, &mut plan, progress)? {
+            let coverage;
+            (plan.superseded, coverage) = returns::superseded(&self.archive, since)?;
+            plan.unreadable.extend(coverage.unreadable.iter().map(ToString::to_string));
+        }
+        plan.messages = plan.chosen.ids.len();
+        ensure!(
+            plan.options.body.is_none() || plan.messages <= 1,
+            "--body replaces the body of one message, and {} match; choose one with --id",
+            plan.messages
+        );
+        Ok(plan)
+    }
+
+    /// Chooses by state and place. Returns when the first of the chosen was replayed before, if any was.
     fn select(
         &self,
         filter: &Filter,
-        options: &Options,
         plan: &mut Plan,
         progress: impl Fn(u64, u64),
     ) -> anyhow::Result<Option<Timestamp>> {
@@ -113,10 +140,11 @@ impl Replayer {
             let copies = Vec::from_iter(hit.ids());
             let asked_for = match hit.state {
                 State::Open => true,
-                State::Replayed => options.again,
+                State::Replayed => plan.options.again,
                 State::Dismissed => filter.state.contains(&State::Dismissed),
             };
-            if let Some(setback) = settled(&plan.journal, &copies).filter(|_| !asked_for) {
+            let unwanted = if asked_for { None } else { settled(&plan.journal, &copies) };
+            if let Some(setback) = unwanted.or_else(|| self.foreign(&hit.cause.place)) {
                 return plan.skipped.add(setback, Name::from(&hit));
             }
             let replays = plan.journal.history(&copies).into_iter();
@@ -128,28 +156,23 @@ impl Replayer {
         Ok(replayed_since)
     }
 
+    fn foreign(&self, Place { environment, vhost, .. }: &Place) -> Option<Setback> {
+        let is_ours = *environment == self.environment && vhost == self.connector.config.vhost();
+        let cause = format_args!("archived in environment {environment}, vhost {vhost}");
+        (!is_ours).then(|| Reason::Foreign.because(cause))
+    }
+
     /// Reads the chosen messages, and keeps those that can be sent.
-    fn examine(
-        &self,
-        preparer: &Preparer,
-        superseded: &IdSet,
-        options: &Options,
-        plan: &mut Plan,
-        progress: impl Fn(u64, u64),
-    ) {
+    fn examine(&self, plan: &mut Plan, progress: impl Fn(u64, u64)) -> anyhow::Result<()> {
+        let preparer = Preparer::new(self, &plan.options)?;
         let judge = |record: Record| {
-            let came_back =
-                plan.chosen.copies(&record.id).iter().any(|&id| superseded.contains(id));
-            let verdict = match came_back {
-                true => Err(Reason::Superseded.because("replayed, and died again")),
-                false => sendable(preparer, &record),
-            };
-            (Name::of(&record), verdict)
+            let verdict = unless_superseded(&plan.superseded, plan.chosen.copies(&record.id));
+            (Name::of(&record), verdict.and_then(|()| sendable(&preparer, &record)))
         };
-        let limit = options.limit.map_or(u64::MAX, u64::from);
+        let limit = plan.options.limit.map_or(u64::MAX, u64::from);
         let (mut kept, mut repeats) = (IdSet::default(), Repeats::default());
         let mut routes = BTreeMap::<_, (u64, u64)>::new();
-        let (mut done, total) = (0, plan.chosen.ids.len());
+        let (mut done, total) = (0, std::mem::take(&mut plan.messages));
         let _ = plan.chosen.read(&self.archive, judge, |judged| {
             if plan.messages == limit {
                 return Err(());
@@ -176,6 +199,7 @@ impl Replayer {
         let route =
             |(to, (messages, bytes))| Route { to, messages, bytes, depth: None, warning: None };
         plan.routes = routes.into_iter().map(route).collect();
+        Ok(())
     }
 
     /// A plan is worth having even when the broker is down.
@@ -201,6 +225,13 @@ pub(super) fn settled(journal: &Journal, copies: &[RecordId]) -> Option<Setback>
         State::Open => None,
         State::Replayed => Some(Reason::AlreadyReplayed.because("already replayed")),
         State::Dismissed => Some(Reason::Dismissed.because("dismissed")),
+    }
+}
+
+pub(super) fn unless_superseded(superseded: &IdSet, copies: &[RecordId]) -> Result<(), Setback> {
+    match copies.iter().any(|&id| superseded.contains(id)) {
+        true => Err(Reason::Superseded.because("replayed, and died again")),
+        false => Ok(()),
     }
 }
 

@@ -7,14 +7,14 @@ use serde::Serialize;
 
 use super::canary::{Canary, CanaryReport};
 use super::outgoing::Preparer;
-use super::plan::{Plan, settled};
+use super::plan::{Plan, settled, unless_superseded};
 use super::publisher::Publisher;
 use super::recorder::Recorder;
 use super::sending::{Pace, Sending};
 use super::setback::{Name, Reason, Setbacks};
 use super::{Monitor, Replayer, claim};
 use crate::amqp::Gauge;
-use crate::archive::journal::{Act, ActId, Ending, Journal, Kind};
+use crate::archive::journal::{Act, ActId, Destination, Ending, Journal, Kind};
 use crate::store::{ErrorKind, StoreError};
 
 const END_PATIENCE: Duration = Duration::from_secs(60);
@@ -26,10 +26,13 @@ pub struct Summary {
     pub act: Option<ActId>,
     /// Whether every match is now replayed or dismissed, or lies beyond the limit.
     pub complete: bool,
+    /// Those that were not skipped.
     pub planned: u64,
     /// Confirmed by the broker.
     pub sent: u64,
     pub bytes: u64,
+    /// Each with the number of messages that went there.
+    pub destinations: Vec<(Destination, u64)>,
     /// Tried in vain. They stay open.
     pub failed: Setbacks,
     pub skipped: Setbacks,
@@ -59,9 +62,7 @@ impl Replayer {
             monitor.finish();
             result?;
         }
-        let skipped_since = summary.skipped.messages() - plan.skipped.messages();
-        summary.remaining =
-            plan.messages - summary.sent - summary.failed.messages() - skipped_since;
+        summary.remaining = summary.planned - summary.sent - summary.failed.messages();
         summary.cancelled = monitor.is_cancelled();
         summary.complete = summary.remaining + summary.failed.messages() == 0
             && !summary.skipped.any_owed()
@@ -118,7 +119,10 @@ impl Replayer {
         });
 
         let unrecorded = recorder.unrecorded();
-        (act.parts, act.failed) = (recorder.into_parts(), summary.failed.messages());
+        act.parts = recorder.into_parts();
+        (act.planned, act.failed) = (summary.planned, summary.failed.messages());
+        let destinations = act.overview().destinations.into_iter();
+        summary.destinations = destinations.map(|(to, count)| (to.clone(), count)).collect();
         let ending = match result {
             _ if summary.sent + act.failed == 0 => Ending::Withdrawn,
             Ok(()) => Ending::Finished,
@@ -176,16 +180,14 @@ impl Replayer {
             };
             let copies = plan.chosen.copies(&record.id);
             let treated_since = journal.history(copies).len() > plan.journal.history(copies).len();
-            if let Some(setback) = settled(journal, copies).filter(|_| treated_since) {
-                sending.summary.skipped.add(setback, Name::of(&record));
-                sending.monitor.update(|progress| progress.planned -= 1);
-                return Ok(());
+            let verdict = match treated_since.then(|| settled(journal, copies)).flatten() {
+                Some(setback) => Err(setback),
+                None => unless_superseded(&plan.superseded, copies),
+            };
+            match verdict.and_then(|()| preparer.prepare(&record)) {
+                Ok(message) => sending.send(&message, &record.place.dlq),
+                Err(setback) => sending.skip(setback, Name::of(&record)),
             }
-            match preparer.prepare(&record) {
-                Ok(message) => return sending.send(&message, &record.place.dlq),
-                Err(setback) => sending.fail(setback, Name::of(&record)),
-            }
-            Ok(())
         })?;
         sending.watch_canary(true)
     }

@@ -57,6 +57,15 @@ impl Sending<'_> {
         Ok(())
     }
 
+    pub fn skip(&mut self, setback: Setback, name: Name) -> anyhow::Result<()> {
+        self.summary.skipped.add(setback, name);
+        self.summary.planned -= 1;
+        self.monitor.update(|progress| progress.planned -= 1);
+        // What was sent must not wait in the buffer while a long run of messages is skipped.
+        self.publisher.listen(Duration::ZERO)?;
+        self.may_go_on()
+    }
+
     pub fn fail(&mut self, setback: Setback, name: Name) {
         self.summary.failed.add(setback, name);
         self.monitor.update(|progress| progress.failed += 1);

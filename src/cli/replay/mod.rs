@@ -28,21 +28,18 @@ pub fn execute(config: &Config, arguments: &Arguments) -> anyhow::Result<Outcome
         return list_history(&archive, arguments.json);
     }
     let replayer = Replayer::new(config, archive)?;
-    let options = arguments.options()?;
-    let plan = while_reading(|progress| replayer.plan(&arguments.filter, options, progress))?;
-    let outcome = judge(plan.matched, plan.unreadable.is_empty());
+    let (filter, options) = (&arguments.filter, arguments.options()?);
     if !arguments.yes {
-        show(arguments.json, &plan, text::plan(&plan, true));
+        let plan = while_reading(|bar| replayer.plan(filter, options, bar))?;
+        show(arguments.json, &plan, text::plan(&plan));
         plan.unreadable.iter().for_each(complain);
-        return Ok(outcome);
+        return Ok(judge(plan.matched, plan.unreadable.is_empty()));
     }
-    if !arguments.json && plan.messages > 0 {
-        show(false, &plan, text::plan(&plan, false));
-    }
+    let plan = while_reading(|bar| replayer.plan_to_run(filter, options, bar))?;
     let summary = run_watched(&replayer, &plan)?;
     show(arguments.json, &summary, text::summary(&summary));
     summary.unreadable.iter().chain(&summary.stopped).for_each(complain);
-    Ok(if summary.complete { outcome } else { Outcome::Incomplete })
+    Ok(judge(plan.matched, summary.complete))
 }
 
 /// Gives `work` a progress bar to move.

@@ -4,7 +4,7 @@ use bytesize::ByteSize;
 use indicatif::HumanCount;
 use itertools::Itertools;
 
-use crate::archive::journal::{Ending, Kind, Overview, Status};
+use crate::archive::journal::{Destination, Ending, Kind, Overview, Status};
 use crate::cli::terminal::count;
 use crate::replay::{Name, Plan, Progress, Route, Setbacks, Summary};
 
@@ -21,14 +21,13 @@ fn messages(number: u64) -> String {
     count(number, "message", "messages")
 }
 
-pub fn plan(plan: &Plan, dry_run: bool) -> Vec<String> {
+pub fn plan(plan: &Plan) -> Vec<String> {
     if plan.matched == 0 {
         return vec![NO_MATCH.to_owned()];
     }
-    let verb = if dry_run { "Would send" } else { "Sending" };
     let mut lines = vec![match plan.messages {
         0 => "Nothing to send.".to_owned(),
-        number => format!("{verb} {} ({}):", messages(number), ByteSize(plan.bytes)),
+        number => format!("Would send {} ({}):", messages(number), ByteSize(plan.bytes)),
     }];
     lines.extend(plan.routes.iter().flat_map(route));
     if let Some(sample) = &plan.sample {
@@ -48,11 +47,8 @@ pub fn plan(plan: &Plan, dry_run: bool) -> Vec<String> {
             repeated.listed.iter().map(|it| format!("  {} ×{}", it.message_id, it.messages));
         lines.extend(abridged(listed, repeated.count, "  "));
     }
-    if dry_run {
-        lines.extend(setbacks("Would skip", &plan.skipped));
-        lines
-            .extend((plan.messages > 0).then(|| "Nothing was sent. Add --yes to send.".to_owned()));
-    }
+    lines.extend(setbacks("Would skip", &plan.skipped));
+    lines.extend((plan.messages > 0).then(|| "Nothing was sent. Add --yes to send.".to_owned()));
     lines
 }
 
@@ -114,9 +110,12 @@ pub fn summary(summary: &Summary) -> Vec<String> {
     }
     let (sent, size, seconds) = (messages(summary.sent), ByteSize(summary.bytes), summary.seconds);
     lines.push(match summary.act {
-        Some(act) => format!("Sent {sent} ({size}) in {seconds:.1} s, as replay {act}."),
-        None => "Nothing was sent.".to_owned(),
+        Some(act) if summary.sent > 0 => {
+            format!("Sent {sent} ({size}) in {seconds:.1} s, as replay {act}:")
+        }
+        _ => "Nothing was sent.".to_owned(),
     });
+    lines.extend(summary.destinations.iter().map(|(to, number)| went(to, *number)));
     if summary.remaining > 0 {
         let (how, left) =
             (if summary.cancelled { "Cancelled" } else { "Stopped" }, summary.remaining);
@@ -126,6 +125,10 @@ pub fn summary(summary: &Summary) -> Vec<String> {
         ));
     }
     lines
+}
+
+fn went(to: &Destination, number: u64) -> String {
+    format!("    {} to {to}", HumanCount(number))
 }
 
 pub fn act(act: &Overview) -> Vec<String> {
@@ -147,7 +150,7 @@ pub fn act(act: &Overview) -> Vec<String> {
         format!("    selection: {}", act.selection),
     ];
     let sent = act.destinations.iter();
-    lines.extend(sent.map(|(to, number)| format!("    {} to {to}", HumanCount(*number))));
+    lines.extend(sent.map(|(to, number)| went(to, *number)));
     lines.extend((act.failed > 0).then(|| format!("    {} failed", HumanCount(act.failed))));
     lines.extend(act.note.map(|note| format!("    note: {note}")));
     lines
