@@ -3,10 +3,11 @@
 mod drain;
 mod replay;
 mod search;
+mod soak;
 mod support;
 
-const SUITES: [(&str, fn()); 3] =
-    [("drain", drain::run), ("search", search::run), ("replay", replay::run)];
+const SUITES: [(&str, fn()); 4] =
+    [("drain", drain::run), ("search", search::run), ("replay", replay::run), ("soak", soak::run)];
 
 fn main() {
     for (name, value) in rig::ObjectStore::ENVIRONMENT {
@@ -17,7 +18,8 @@ fn main() {
     let names = SUITES.map(|(name, _)| name);
     assert!(wanted.iter().all(|word| names.contains(&&**word)), "the suites are {names:?}");
     for (name, run) in SUITES {
-        if wanted.is_empty() || wanted.iter().any(|word| word == name) {
+        // The soak takes an hour, so it runs only when it is named.
+        if wanted.is_empty() && name != "soak" || wanted.iter().any(|word| word == name) {
             println!("\n## {name}\n");
             run();
         }

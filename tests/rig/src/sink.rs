@@ -239,13 +239,15 @@ impl Daemon {
     /// times that of a release, so it counts for no more than a release's would.
     pub fn peak_memory(&self) -> u64 {
         const RELEASE_CODE_BYTES: u64 = 16_000_000;
+        let debug_code = self.memory("RssFile").saturating_sub(RELEASE_CODE_BYTES);
+        self.memory("VmHWM") - if cfg!(debug_assertions) { debug_code } else { 0 }
+    }
+
+    /// A field of `/proc/PID/status`, in bytes.
+    pub fn memory(&self, field: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        let bytes = |field: &str| {
-            let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
-            line.trim().trim_end_matches(" kB").parse::<u64>().unwrap() * 1024
-        };
-        let debug_code = bytes("RssFile:").saturating_sub(RELEASE_CODE_BYTES);
-        bytes("VmHWM:") - if cfg!(debug_assertions) { debug_code } else { 0 }
+        let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+        line.trim_matches(|c: char| !c.is_ascii_digit()).parse::<u64>().unwrap() * 1024
     }
 }
 
