@@ -1,19 +1,21 @@
 //! `dlq-sink run`
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
 use indicatif::ProgressBar;
-use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
 use signal_hook::iterator::Signals;
 
 use super::terminal::{complain, count, progress_bar};
 use super::{Outcome, logging};
 use crate::archive::record::Place;
-use crate::config::Config;
+use crate::config::{Config, ConfigError};
 use crate::drain::{Control, Daemon, Notice, Summary};
+use crate::message::wire::MAX_SHORT_BYTES;
+use crate::service::{self, Reloader, Service, systemd};
 
 /// With the close that follows, this stays within the 30 s that container runtimes allow.
 const STOP_GRACE: Duration = Duration::from_secs(20);
@@ -23,24 +25,44 @@ pub struct Arguments {
     /// Stop once the queues are empty, and print a summary
     #[arg(long)]
     until_empty: bool,
+    /// Drain this queue, and none of those in the configuration
+    #[arg(long, requires = "until_empty", value_parser = short_name)]
+    queue: Vec<String>,
+    /// The vhost of --queue [default: the one in broker.url]
+    #[arg(long, requires = "queue", value_parser = short_name)]
+    vhost: Option<String>,
     #[command(flatten)]
     logging: logging::Arguments,
 }
 
 pub fn execute(config: &Config, arguments: &Arguments) -> anyhow::Result<Outcome> {
     let started = Instant::now();
-    let signals = Signals::new([SIGTERM, SIGINT, SIGUSR1])?;
+    let signals = Signals::new([SIGTERM, SIGINT, SIGUSR1, SIGHUP])?;
     let bar = if arguments.until_empty { progress_bar("messages") } else { ProgressBar::hidden() };
     logging::start(&arguments.logging, &bar);
 
     let mut progress = Progress { bar: bar.clone(), queues: HashMap::new() };
-    let daemon = Daemon::new(config, arguments.until_empty, |notice| progress.observe(notice))?;
+    // What is missing is reported in the order of the file.
+    config.broker()?;
+    let service = Service::new(config)?;
+    let mut daemon = Daemon::new(config, arguments.until_empty, |notice| {
+        progress.observe(notice);
+        service.observe(notice);
+    })?;
     let (environment, version) = (&config.environment, env!("CARGO_PKG_VERSION"));
     tracing::info!(environment, version, "started");
-    let control = daemon.control();
-    let (handle, listener) =
-        (signals.handle(), std::thread::spawn(move || obey(signals, &control)));
+    let (reloader, found_all) = if arguments.until_empty {
+        let (places, found_all) = queues_to_empty(config, arguments)?;
+        daemon.set_queues(places)?;
+        (None, found_all)
+    } else {
+        (Some(service.attend(config, &mut daemon)?), true)
+    };
+
+    let (control, handle) = (daemon.control(), signals.handle());
+    let listener = std::thread::spawn(move || obey(signals, &control, reloader));
     let summary = daemon.run();
+    service.close();
     handle.close();
     let interrupted = listener.join().unwrap_or(false);
     bar.finish_and_clear();
@@ -61,8 +83,11 @@ pub fn execute(config: &Config, arguments: &Arguments) -> anyhow::Result<Outcome
         count(summary.batches, "batch", "batches"),
         started.elapsed().as_secs_f64(),
     )?;
-    if interrupted || spooled == 0 && summary.unfinished.is_empty() {
+    if interrupted || spooled == 0 && summary.unfinished.is_empty() && found_all {
         return Ok(Outcome::Done);
+    }
+    if !found_all {
+        complain("the patterns could not be matched; the log says why");
     }
     if spooled > 0 {
         complain(format!("the store refused {}", count(spooled, "message", "messages")));
@@ -73,18 +98,38 @@ pub fn execute(config: &Config, arguments: &Arguments) -> anyhow::Result<Outcome
     Ok(Outcome::Incomplete)
 }
 
-/// Returns whether it was told to stop.
-fn obey(mut signals: Signals, control: &Control) -> bool {
+fn short_name(name: &str) -> Result<String, &'static str> {
+    let fits = (1..=MAX_SHORT_BYTES).contains(&name.len());
+    fits.then(|| name.to_owned()).ok_or("a name has 1 to 255 bytes")
+}
+
+/// Also returns whether every pattern could be matched.
+fn queues_to_empty(
+    config: &Config,
+    arguments: &Arguments,
+) -> Result<(BTreeSet<Place>, bool), ConfigError> {
+    if arguments.queue.is_empty() {
+        return service::find_once(config);
+    }
+    let vhost = arguments.vhost.as_deref().unwrap_or(config.broker()?.vhost());
+    Ok((arguments.queue.iter().map(|dlq| service::place(config, vhost, dlq)).collect(), true))
+}
+
+/// Returns whether it was told to stop. Without a `reloader`, SIGHUP means that the terminal is gone.
+fn obey(mut signals: Signals, control: &Control, reloader: Option<Reloader>) -> bool {
     let mut stopping = false;
     for signal in &mut signals {
         if signal == SIGUSR1 {
             tracing::info!("resuming paused queues");
             control.resume();
+        } else if let (SIGHUP, Some(reloader)) = (signal, &reloader) {
+            reloader.reload();
         } else if std::mem::replace(&mut stopping, true) {
             control.stop(Duration::ZERO);
         } else {
             tracing::info!("stopping: storing what has been received; signal again to spool it");
             control.stop(STOP_GRACE);
+            systemd::stopping();
         }
     }
     stopping

@@ -14,10 +14,8 @@ use crate::message::wire::MAX_SHORT_BYTES;
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a [drain] section")]
 pub struct DrainConfig {
-    #[serde(skip)]
-    pub queues: Vec<String>,
-    #[serde(default, rename = "queues")]
-    patterns: Patterns,
+    #[serde(default)]
+    queues: Patterns,
     #[serde(default)]
     exclude: Patterns,
     #[serde(default)]
@@ -104,9 +102,8 @@ impl DrainConfig {
         &self.vhosts
     }
 
-    /// The same settings for other queues.
-    pub fn with_vhosts(&self, vhosts: BTreeMap<String, Selection>) -> Self {
-        DrainConfig { vhosts, ..self.clone() }
+    pub(super) fn without_queues(&self) -> Self {
+        DrainConfig { vhosts: BTreeMap::new(), ..self.clone() }
     }
 
     pub(super) fn settle(
@@ -121,8 +118,7 @@ impl DrainConfig {
             }
             selection.validate(&format!("drain.vhosts.{vhost:?}"), broker)?;
         }
-        let (queues, exclude) = (take(&mut self.patterns), take(&mut self.exclude));
-        self.queues = queues.names().map(str::to_owned).collect();
+        let (queues, exclude) = (take(&mut self.queues), take(&mut self.exclude));
         if queues.is_empty() && exclude.is_empty() && !self.vhosts.is_empty() {
             return Ok(());
         }
@@ -138,7 +134,7 @@ impl DrainConfig {
     }
 
     /// The configured directory, else systemd's state directory, else the user's.
-    pub fn spool_dir(&self, environment: &str) -> Result<PathBuf, &'static str> {
+    pub(super) fn spool_dir(&self, environment: &str) -> Result<PathBuf, &'static str> {
         let systemd = || std::env::split_paths(&var_os("STATE_DIRECTORY")?).next();
         let user =
             || Some(locate::user_directory("XDG_STATE_HOME", ".local/state")?.join(environment));

@@ -11,7 +11,6 @@ mod replay;
 mod secret;
 mod values;
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
@@ -104,14 +103,9 @@ impl Config {
         self.alerts.webhooks().map_err(|problem| self.error(problem))
     }
 
-    /// The same configuration for other queues.
-    pub fn with_vhosts(&self, vhosts: BTreeMap<String, Selection>) -> Result<Self, ConfigError> {
-        Ok(Config { drain: Some(self.drain()?.with_vhosts(vhosts)), ..self.clone() })
-    }
-
     /// The parts that differ, of those that only a restart applies.
     pub fn differences(&self, other: &Config) -> Vec<&'static str> {
-        let settings = |config: &Config| Some(config.drain.as_ref()?.with_vhosts(BTreeMap::new()));
+        let settings = |config: &Config| config.drain.as_ref().map(DrainConfig::without_queues);
         let parts = [
             ("environment", self.environment != other.environment),
             ("[broker]", self.broker != other.broker),

@@ -26,8 +26,8 @@ const GATHER_BYTES: u64 = 64 << 10;
 const MAX_UNSENT_BYTES: u64 = 256 << 10;
 
 pub type LinkId = usize;
-/// The queue on each channel, from channel 1 on.
-pub type Channels = Arc<RwLock<Vec<QueuePath>>>;
+/// The queue that each channel was last given to.
+pub type Channels = Arc<RwLock<HashMap<u16, QueuePath>>>;
 
 pub enum News {
     Up {
@@ -207,8 +207,7 @@ impl<'a> Reader<'a> {
             Incoming::ConnectionClose(closing) => return Err(Error::ConnectionClosed(closing)),
             Incoming::ChannelOpenOk => {
                 let queues = self.link.channels.read().unwrap_or_else(PoisonError::into_inner);
-                let queue =
-                    queues.get(usize::from(number).wrapping_sub(1)).ok_or(UNOPENED)?.clone();
+                let queue = queues.get(&number).ok_or(UNOPENED)?.clone();
                 let inlet = Inlet { queue, session: random_name().into(), shedding: false };
                 self.channels.insert(number, Channel { inlet, announced: None, intake: None });
             }

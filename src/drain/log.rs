@@ -51,7 +51,10 @@ impl Log {
                 warn!(vhost, dlq, "the broker cancelled the consumer; was the queue deleted?");
             }
             Notice::Status { place, status, before } => status_changed(place, status, before),
-            Notice::Depth { .. } => {}
+            Notice::Watched { place: Place { vhost, dlq, .. }, watched: false, .. } => {
+                info!(vhost, dlq, "letting go of the queue, once what it gave is stored");
+            }
+            Notice::Depth { .. } | Notice::Watched { .. } | Notice::Superseded { .. } => {}
             Notice::Archived { place: Place { vhost, dlq, .. }, key, causes, .. } => {
                 let batch = key.name.to_string();
                 for cause in causes.iter().take(MAX_CAUSES) {

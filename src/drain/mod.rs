@@ -17,10 +17,12 @@ mod recovery;
 mod spool;
 mod workers;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use crossbeam_channel::Sender;
+use crossbeam_channel::{Receiver, Sender};
 
+use crate::archive::record::Place;
 pub use driver::Daemon;
 pub use machine::Status;
 pub use notice::{Cause, Notice, Summary};
@@ -39,6 +41,18 @@ impl Control {
     pub fn resume(&self) {
         let _ = self.0.send(Input::Resume);
     }
+
+    /// See [`Daemon::set_queues`].
+    pub fn set_queues(&self, places: BTreeSet<Place>) {
+        let _ = self.0.send(Input::Queues(places));
+    }
+
+    /// The answer comes when the daemon's loop gets to it, whatever the store and the broker do.
+    pub fn ping(&self) -> Receiver<()> {
+        let (answer, answered) = crossbeam_channel::bounded(1);
+        let _ = self.0.send(Input::Ping(answer));
+        answered
+    }
 }
 
 /// Everything that the driver waits for. The memory behind it is bounded by a [`budget::Budget`].
@@ -47,6 +61,8 @@ enum Input {
     Done(workers::Done),
     Stop(Duration),
     Resume,
+    Queues(BTreeSet<Place>),
+    Ping(Sender<()>),
 }
 
 /// A thread that dies would leave the daemon stuck. A crash is safe, and the service restarts.

@@ -32,6 +32,12 @@ pub enum Notice<'a> {
     ConsumerCancelled {
         place: &'a Place,
     },
+    /// The queue joined or left the list of those to drain.
+    Watched {
+        place: &'a Place,
+        watched: bool,
+        status: Status,
+    },
     Status {
         place: &'a Place,
         status: Status,
@@ -59,6 +65,11 @@ pub enum Notice<'a> {
         id: RecordId,
         bytes: u64,
         error: Option<&'a StoreError>,
+    },
+    /// A message in the spool, held or not, gave way to a later delivery of itself.
+    Superseded {
+        place: &'a Place,
+        id: RecordId,
     },
     WriteFailed {
         place: &'a Place,

@@ -14,8 +14,8 @@ const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Outlet {
     pub vhost: String,
-    /// The queue on each channel, from channel 1 on.
-    pub queues: Vec<QueueId>,
+    /// The queue on each channel, from channel 1 on; `None` where one is free.
+    queues: Vec<Option<QueueId>>,
     pub channel_max: u16,
     channels: Channels,
     sender: Option<Sender>,
@@ -29,15 +29,29 @@ impl Outlet {
         Outlet { vhost, queues, channel_max: 0, channels, sender: None, heartbeat, last_heartbeat }
     }
 
-    /// Returns the queue's channel.
+    /// Returns the queue's channel: the lowest that is free.
     pub fn add(&mut self, id: QueueId, path: QueuePath) -> u16 {
-        self.channels.write().unwrap_or_else(PoisonError::into_inner).push(path);
-        self.queues.push(id);
-        u16::try_from(self.queues.len()).unwrap_or(u16::MAX)
+        let index = self.queues.iter().position(Option::is_none).unwrap_or_else(|| {
+            self.queues.push(None);
+            self.queues.len() - 1
+        });
+        self.queues[index] = Some(id);
+        let channel = u16::try_from(index + 1).unwrap_or(u16::MAX);
+        self.channels.write().unwrap_or_else(PoisonError::into_inner).insert(channel, path);
+        channel
+    }
+
+    /// The channel must be closed.
+    pub fn remove(&mut self, channel: u16) {
+        self.queues[usize::from(channel) - 1] = None;
+    }
+
+    pub fn queues(&self) -> Vec<QueueId> {
+        self.queues.iter().flatten().copied().collect()
     }
 
     pub fn queue_on(&self, channel: u16) -> Option<QueueId> {
-        self.queues.get(usize::from(channel).checked_sub(1)?).copied()
+        *self.queues.get(usize::from(channel).checked_sub(1)?)?
     }
 
     pub fn is_up(&self) -> bool {

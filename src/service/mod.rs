@@ -1,1 +1,98 @@
-//! What the daemon needs to run as a service.
+//! What turns the daemon into a service: finding queues, metrics, alerts, systemd and upkeep.
+//!
+//! Each runs on a thread of its own, and meets the daemon only at the [`board`] and its controls.
+
+mod alerts;
+mod backlog;
+mod board;
+mod endpoint;
+mod health;
+mod metrics;
+mod roster;
+pub mod systemd;
+mod upkeep;
+
+use std::sync::{Arc, PoisonError, RwLock};
+
+use crossbeam_channel::Sender;
+
+use crate::config::Config;
+use crate::drain::{Daemon, Notice};
+use alerts::Alerts;
+use board::Board;
+use roster::Roster;
+pub use roster::{find_once, place};
+
+pub struct Service {
+    board: Board,
+    alerts: Arc<Alerts>,
+}
+
+/// Makes the service read its configuration again.
+pub struct Reloader(Sender<()>);
+
+/// The configuration as it was last loaded.
+#[derive(Clone)]
+struct SharedConfig(Arc<RwLock<Arc<Config>>>);
+
+impl Service {
+    /// Only alerts are on, which is all that a single drain needs.
+    pub fn new(config: &Config) -> anyhow::Result<Self> {
+        let board = Board::default();
+        Ok(Service { alerts: Alerts::start(config, &board)?, board })
+    }
+
+    /// It runs on the daemon's thread, and does no I/O.
+    pub fn observe(&self, notice: &Notice) {
+        self.board.lock().observe(notice);
+        self.alerts.observe(notice);
+    }
+
+    /// Gives the daemon its queues and starts everything else, for as long as the process lives.
+    pub fn attend(&self, config: &Config, daemon: &mut Daemon) -> anyhow::Result<Reloader> {
+        let latest = SharedConfig(Arc::new(Arc::new(config.clone()).into()));
+        let roster = Roster::new(config, &latest, &self.board)?;
+        daemon.set_queues(roster.places())?;
+        if let Some(address) = config.metrics.listen {
+            endpoint::serve(address, &config.environment, &self.board)?;
+        }
+        upkeep::start(config, &latest, &self.board)?;
+
+        let (reloader, reloads) = crossbeam_channel::bounded(1);
+        let (interval, control) = (config.drain()?.discovery_interval, daemon.control());
+        spawn("discovery", move || roster.run(interval, &control, &reloads))?;
+
+        let (control, board, alerts) = (daemon.control(), self.board.clone(), self.alerts.clone());
+        spawn("supervisor", move || {
+            let mut stuck = alerts::Stuck::new();
+            systemd::supervise(&control, &board, || alerts.review(&board.lock(), &mut stuck));
+        })?;
+        systemd::ready();
+        Ok(Reloader(reloader))
+    }
+
+    pub fn close(&self) {
+        self.alerts.close();
+    }
+}
+
+impl Reloader {
+    pub fn reload(&self) {
+        // One that is already waiting will read the same file.
+        let _ = self.0.try_send(());
+    }
+}
+
+impl SharedConfig {
+    fn get(&self) -> Arc<Config> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    fn set(&self, config: Config) {
+        *self.0.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(config);
+    }
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
+    std::thread::Builder::new().name(name.to_owned()).spawn(work).map(drop)
+}

@@ -5,15 +5,16 @@ use std::sync::atomic::Ordering;
 use super::{Daemon, Queue};
 use crate::amqp::method::{Closing, Method, NOT_ALLOWED};
 use crate::archive::receipt::Settled;
-use crate::drain::Notice;
+use crate::check::CONSUMER_TAG_PREFIX;
 use crate::drain::machine::{Action, Event, QueueId, Refusal};
 use crate::drain::outlet::Outlet;
 use crate::drain::parcel::Taken;
+use crate::drain::{Notice, Status};
 
 impl Queue {
     /// Each consumer has a tag of its own: a quorum queue would take a reused one for the old one.
     pub(super) fn consumer_tag(&self) -> String {
-        format!("dlq-sink-{}", self.consumers)
+        format!("{CONSUMER_TAG_PREFIX}{}", self.consumers)
     }
 }
 
@@ -79,7 +80,9 @@ impl Daemon<'_> {
                 self.notify(Notice::Held { place: &place, id, bytes, error: error.as_ref() });
             }
             Action::Discard(parcel) => {
-                drop(queue.parcels.remove(&parcel).inspect(|old| old.remove()))
+                let Some(old) = queue.parcels.remove(&parcel) else { return };
+                old.remove();
+                self.notify(Notice::Superseded { place: &place, id: old.label.first_id() });
             }
             Action::Settle { parcel, acknowledged } => {
                 let batch = queue.unsettled.remove(&parcel);
@@ -88,7 +91,11 @@ impl Daemon<'_> {
             Action::CheckSpool { bytes } => self.workers.check_spool(id, bytes),
             Action::Report(status) => {
                 let before = std::mem::replace(&mut queue.status, status);
+                let is_done = !queue.watched && matches!(status, Status::Finished { .. });
                 self.notify(Notice::Status { place: &place, status, before });
+                if is_done {
+                    self.release(id);
+                }
             }
         }
     }

@@ -18,6 +18,15 @@ impl Daemon<'_> {
         match input {
             Input::Stop(grace) => self.stop(grace),
             Input::Resume => self.machine.resume(),
+            Input::Ping(answer) => drop(answer.send(())),
+            Input::Queues(_) if self.shared.is_stopping() => {}
+            Input::Queues(places) => {
+                if let Err(error) = self.set_queues(places) {
+                    tracing::error!(error = error.to_string(), "cannot take on every queue");
+                }
+            }
+            // A sync can outlast the upload that let its queue finish.
+            Input::Done(Done::Parcel(id, ..)) if !self.queues.contains_key(&id) => {}
             Input::Link(link, news) => self.take_news(link, news),
             Input::Done(Done::Parcel(id, parcel, outcome)) => {
                 self.take_outcome(id, parcel, outcome)
@@ -45,7 +54,7 @@ impl Daemon<'_> {
                 let (vhost, address, version) =
                     (&self.outlets[link].vhost.clone(), &address, &version);
                 self.notify(Notice::Connected { vhost, address, version, frame_max });
-                for id in self.outlets[link].queues.clone() {
+                for id in self.outlets[link].queues() {
                     self.tell(id, Event::Connected);
                 }
             }
@@ -58,8 +67,8 @@ impl Daemon<'_> {
                 let was_up = outlet.is_up();
                 outlet.hang_up();
                 let culprit = arriving_on.map(|(channel, blame)| (outlet.queue_on(channel), blame));
-                let (vhost, queues) = (&outlet.vhost.clone(), outlet.queues.clone());
-                if was_up || !self.shared.is_stopping() {
+                let (vhost, queues) = (&outlet.vhost.clone(), outlet.queues());
+                if !queues.is_empty() && (was_up || !self.shared.is_stopping()) {
                     self.notify(Notice::Disconnected {
                         vhost,
                         address: &address,

@@ -2,6 +2,7 @@
 
 mod actions;
 mod events;
+mod roster;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use crossbeam_channel::Receiver;
 
 use super::budget::keep_freed_memory_small;
 use super::intake::MEMORY_BYTES;
-use super::link::{Channels, Link, LinkId};
+use super::link::LinkId;
 use super::log::Log;
 use super::machine::{Event, Machine, ParcelId, QueueId, Settings, Status, Time};
 use super::outlet::Outlet;
@@ -22,7 +23,7 @@ use super::receipts::Receipts;
 use super::recovery::recover;
 use super::spool::{Owner, Spool};
 use super::workers::{Shared, Workers};
-use super::{Control, Input, Notice, Summary, spawn};
+use super::{Control, Input, Notice, Summary};
 use crate::amqp::Connector;
 use crate::amqp::method::Method;
 use crate::archive::Archive;
@@ -38,7 +39,6 @@ const MAX_INPUTS_A_TURN: usize = 256;
 type Observer<'a> = Box<dyn FnMut(&Notice) + 'a>;
 
 pub struct Daemon<'a> {
-    environment: String,
     connector: Connector,
     until_empty: bool,
     machine: Machine<Taken>,
@@ -59,7 +59,8 @@ pub struct Daemon<'a> {
 struct Queue {
     place: Arc<Place>,
     path: QueuePath,
-    /// `None` for a queue that is known only from parcels left in the spool.
+    /// If not, it only finishes what it holds, or what an earlier run left in the spool.
+    watched: bool,
     channel: Option<(LinkId, u16)>,
     consumers: u64,
     last_batch_at: jiff::Timestamp,
@@ -70,7 +71,7 @@ struct Queue {
 }
 
 impl<'a> Daemon<'a> {
-    /// Opens the spool and starts connecting; nothing is consumed before [`Daemon::run`].
+    /// Opens the spool. It drains what [`Daemon::set_queues`] names, once it runs.
     pub fn new(
         config: &Config,
         until_empty: bool,
@@ -82,7 +83,7 @@ impl<'a> Daemon<'a> {
         let connector = Connector::new(broker, &name).map_err(|problem| config.error(problem))?;
         let archive = Archive::open(&config.archive)?;
 
-        let spool_dir = drain.spool_dir(&config.environment).map_err(|why| config.error(why))?;
+        let spool_dir = config.spool_dir()?;
         let endpoint = config.archive.endpoint.as_deref().unwrap_or_default();
         let owner = Owner {
             archive: format!("{endpoint} {}", archive.store.locate("")),
@@ -114,7 +115,6 @@ impl<'a> Daemon<'a> {
             until_empty,
         };
         let mut daemon = Daemon {
-            environment: config.environment.clone(),
             connector,
             until_empty,
             machine: Machine::new(settings, fastrand::u64(..)),
@@ -130,9 +130,6 @@ impl<'a> Daemon<'a> {
             epoch: (Instant::now(), SystemTime::UNIX_EPOCH.elapsed()?),
             hang_up_at: None,
         };
-        for dlq in &drain.queues {
-            daemon.watch(broker.vhost(), dlq)?;
-        }
         daemon.adopt(recovered);
         Ok(daemon)
     }
@@ -185,70 +182,12 @@ impl<'a> Daemon<'a> {
         for queue in self.queues.values() {
             let parcels = queue.parcels.values();
             self.summary.spooled += parcels.map(|p| u64::from(p.label.key.records)).sum::<u64>();
-            if queue.channel.is_some() && queue.status != (Status::Finished { emptied: true }) {
+            if queue.watched && queue.status != (Status::Finished { emptied: true }) {
                 self.summary.unfinished.push(queue.place.dlq.clone());
             }
         }
         self.summary.unfinished.sort();
         self.summary
-    }
-
-    /// Starts draining a queue.
-    fn watch(&mut self, vhost: &str, dlq: &str) -> std::io::Result<()> {
-        let link = match self.outlets.iter().position(|outlet| outlet.vhost == vhost) {
-            Some(link) => link,
-            None => self.add_link(vhost)?,
-        };
-        let (environment, vhost, dlq) =
-            (self.environment.clone(), vhost.to_owned(), dlq.to_owned());
-        let id = self.add_queue(Arc::new(Place { environment, vhost, dlq }));
-        let queue = self.queues.get_mut(&id).expect("it was just added");
-        queue.channel = Some((link, self.outlets[link].add(id, queue.path.clone())));
-        Ok(())
-    }
-
-    fn add_link(&mut self, vhost: &str) -> std::io::Result<LinkId> {
-        let (id, channels) = (self.outlets.len(), Channels::default());
-        self.outlets.push(Outlet::new(vhost, channels.clone(), self.connector.config.heartbeat));
-        let (connector, shared) = (self.connector.clone(), self.shared.clone());
-        let link = Link { id, vhost: vhost.to_owned(), connector, channels, shared };
-        spawn("link", move || link.run())?;
-        Ok(id)
-    }
-
-    fn add_queue(&mut self, place: Arc<Place>) -> QueueId {
-        let path = QueuePath::new(&place.vhost, &place.dlq);
-        let id = self.machine.add_queue(self.shared.spool.load_ledger(&path), self.now());
-        let queue = Queue {
-            place,
-            path,
-            channel: None,
-            consumers: 0,
-            last_batch_at: jiff::Timestamp::UNIX_EPOCH,
-            status: Status::Starting,
-            parcels: HashMap::new(),
-            unsettled: HashMap::new(),
-            last_write_error: None,
-        };
-        self.queues.insert(id, queue);
-        id
-    }
-
-    fn adopt(&mut self, parcels: Vec<Parcel>) {
-        if !parcels.is_empty() {
-            let messages: u32 = parcels.iter().map(|parcel| parcel.label.key.records).sum();
-            tracing::info!(messages, "uploading what an earlier run left in the spool");
-        }
-        for parcel in parcels {
-            let known = self.queues.iter().find(|(_, queue)| queue.path == parcel.label.key.queue);
-            let id = known.map(|(&id, _)| id).unwrap_or_else(|| {
-                let id = self.add_queue(parcel.label.place.clone());
-                self.machine.retire_queue(id);
-                id
-            });
-            let adopted = self.machine.adopt(id, parcel.label.contents, self.now());
-            self.queue(id).parcels.extend(adopted.map(|adopted| (adopted, Arc::new(parcel))));
-        }
     }
 
     fn write_receipts(&mut self, hurry: bool) {

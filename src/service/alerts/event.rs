@@ -1,0 +1,106 @@
+//! What an alert says. It has no field for text from a message's body or its error.
+
+use itertools::Itertools;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::message::signature::Signature;
+use crate::service::health::one_line;
+
+/// More would bury a chat channel; the `events` of the JSON have the rest.
+const MAX_LINES: usize = 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    NewSignature,
+    DrainStuck,
+    DrainRecovered,
+    MessageHeld,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Event {
+    pub event: Kind,
+    pub vhost: String,
+    /// Empty if the vhost's patterns cannot be matched.
+    pub dlq: String,
+    pub origin_queue: Option<String>,
+    /// Why the messages died, or why the queue is stuck.
+    pub reason: Option<String>,
+    pub exception_type: Option<String>,
+    pub signature: Option<Signature>,
+    /// Messages archived, waiting or held.
+    pub count: Option<u64>,
+    pub command: String,
+}
+
+impl Event {
+    pub fn is_like(&self, other: &Event) -> bool {
+        (self.event, self.signature) == (other.event, other.signature)
+            && (&self.vhost, &self.dlq) == (&other.vhost, &other.dlq)
+    }
+
+    pub fn log(&self) {
+        let Event { vhost, dlq, origin_queue, reason, exception_type, count, command, .. } = self;
+        let signature = self.signature.map(|signature| signature.to_string());
+        match self.event {
+            Kind::NewSignature => tracing::warn!(
+                vhost,
+                dlq,
+                origin_queue,
+                reason,
+                exception_type,
+                signature,
+                count,
+                command,
+                "new failure signature"
+            ),
+            Kind::DrainStuck => {
+                tracing::warn!(vhost, dlq, reason, count, command, "drain is stuck")
+            }
+            Kind::DrainRecovered => tracing::info!(vhost, dlq, "drain is no longer stuck"),
+            // The daemon has logged it, with the store's error.
+            Kind::MessageHeld => {}
+        }
+    }
+
+    fn line(&self) -> String {
+        let place = format!("{} in vhost {}", code(&self.dlq), code(&self.vhost));
+        let place =
+            if self.dlq.is_empty() { format!("vhost {}", code(&self.vhost)) } else { place };
+        let (count, reason) = (self.count.unwrap_or_default(), self.reason.as_deref());
+        let sentence = match self.event {
+            Kind::NewSignature => {
+                let origin =
+                    self.origin_queue.as_deref().map(|queue| format!("from {}", code(queue)));
+                let cause =
+                    [reason, self.exception_type.as_deref()].into_iter().flatten().map(code);
+                let details = [format!("count {count}")].into_iter().chain(origin).chain(cause);
+                format!("New failure in {place}: {}", details.format(", "))
+            }
+            Kind::DrainStuck => format!("Stuck: {place}: {}", reason.unwrap_or_default()),
+            Kind::DrainRecovered => return format!("Draining again: {place}"),
+            Kind::MessageHeld => {
+                format!("The store refuses {count} of the messages in {place}; they are kept")
+            }
+        };
+        format!("{sentence}\n{}", code(&self.command))
+    }
+}
+
+/// `omitted` more events found no room.
+pub fn payload(environment: &str, events: &[Event], omitted: u64) -> Value {
+    let mut lines = vec![format!("*dlq-sink {environment}*")];
+    lines.extend(events.iter().take(MAX_LINES).map(Event::line));
+    let more = events.len().saturating_sub(MAX_LINES) as u64 + omitted;
+    lines
+        .extend((more > 0).then(|| format!("And {more} more; see `dlq-sink report` and the log.")));
+    json!({"text": lines.join("\n"), "environment": environment, "events": events, "omitted": omitted})
+}
+
+/// Text that Slack shows as it is: no mention, link or formatting.
+fn code(text: &str) -> String {
+    let text = one_line(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    format!("`{}`", text.replace('`', "'"))
+}

@@ -1,0 +1,229 @@
+//! Tells people of new failures and stuck queues: in the log, and through webhooks.
+//!
+//! The daemon's thread only adds to lists in memory, so no webhook can slow the drain.
+
+mod event;
+mod known;
+mod outbox;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use ureq::tls::RootCerts;
+
+use super::board::{Board, State};
+use super::spawn;
+use crate::archive::record::Place;
+use crate::config::{Config, Webhook};
+use crate::drain::{Cause, Notice};
+use crate::{http, shell};
+use event::{Event, Kind};
+use known::{Known, Novelty};
+use outbox::Outbox;
+
+const LOG_INTERVAL: Duration = Duration::from_secs(1);
+const POST_TIMEOUT: Duration = Duration::from_secs(10);
+const CLOSE_PATIENCE: Duration = Duration::from_secs(3);
+
+pub struct Alerts {
+    config_file: String,
+    stuck_after: Duration,
+    log: Outbox,
+    webhooks: Vec<(Webhook, Outbox)>,
+    known: Mutex<Known>,
+    started_at: Instant,
+}
+
+/// The stuck queues that have been announced, by vhost and DLQ.
+pub type Stuck = BTreeMap<(String, String), Event>;
+
+impl Alerts {
+    pub fn start(config: &Config, board: &Board) -> anyhow::Result<Arc<Self>> {
+        let alerts = Arc::new(Alerts {
+            config_file: config.file.to_string_lossy().into_owned(),
+            stuck_after: config.alerts.stuck_after,
+            log: Outbox::default(),
+            webhooks: config
+                .webhooks()?
+                .into_iter()
+                .map(|hook| (hook, Outbox::default()))
+                .collect(),
+            known: Known::load(&config.spool_dir()?).into(),
+            started_at: Instant::now(),
+        });
+        let for_log = alerts.clone();
+        spawn("alerts", move || for_log.write_log())?;
+        for index in 0..alerts.webhooks.len() {
+            let (alerts, board, config) = (alerts.clone(), board.clone(), config.clone());
+            spawn("webhook", move || alerts.post(&alerts.webhooks[index], &config, &board))?;
+        }
+        Ok(alerts)
+    }
+
+    pub fn observe(&self, notice: &Notice) {
+        match *notice {
+            Notice::Archived { place, causes, .. } => {
+                causes.iter().for_each(|cause| self.archived(place, cause));
+            }
+            Notice::Held { place: Place { vhost, dlq, .. }, .. } => {
+                let event = Event { count: Some(1), ..self.event(Kind::MessageHeld, vhost, dlq) };
+                for outbox in self.webhooks_for(&event).filter(|outbox| !outbox.top_up(&event)) {
+                    outbox.add(&event);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Announces the queues that have become stuck, or no longer are.
+    pub fn review(&self, state: &State, announced: &mut Stuck) {
+        let mut stuck = Stuck::new();
+        let mut add = |vhost: &str, dlq: &str, reason: &str, count| {
+            let reason = Some(reason.to_owned());
+            let event = Event { reason, count, ..self.event(Kind::DrainStuck, vhost, dlq) };
+            stuck.insert((vhost.to_owned(), dlq.to_owned()), event);
+        };
+        for (place, queue) in state.watched() {
+            let trouble = state.trouble(place, queue);
+            if let Some(why) = trouble.filter(|_| queue.stopped_at.elapsed() >= self.stuck_after) {
+                add(&place.vhost, &place.dlq, why.explanation(), queue.depth.map(u64::from));
+            }
+        }
+        if self.started_at.elapsed() >= self.stuck_after {
+            let reason = "the management API does not answer, so no pattern is matched";
+            state.undiscovered.keys().for_each(|vhost| add(vhost, "", reason, None));
+        }
+
+        let new = stuck.iter().filter(|(place, _)| !announced.contains_key(place));
+        new.for_each(|(_, event)| self.announce(event));
+        for (vhost, dlq) in announced.keys().filter(|place| !stuck.contains_key(place)) {
+            // One that was taken off the list has not recovered.
+            if state
+                .watched()
+                .any(|(at, _)| at.vhost == *vhost && (at.dlq == *dlq || dlq.is_empty()))
+            {
+                self.announce(&self.event(Kind::DrainRecovered, vhost, dlq));
+            }
+        }
+        *announced = stuck;
+    }
+
+    /// Sends what waits, if that is quick.
+    pub fn close(&self) {
+        let deadline = Instant::now() + CLOSE_PATIENCE;
+        let outboxes = self.webhooks.iter().map(|(_, outbox)| outbox).chain([&self.log]);
+        outboxes.clone().for_each(Outbox::close);
+        outboxes.for_each(|outbox| outbox.wait_until_closed(deadline));
+    }
+
+    fn archived(&self, Place { vhost, dlq, .. }: &Place, cause: &Cause) {
+        let Some(signature) = cause.signature else { return };
+        let novelty = self.known().see(known::key(vhost, dlq, signature));
+        if let Novelty::Announced = novelty {
+            return;
+        }
+        let filters = [&*format!("--signature={signature}")];
+        let event = Event {
+            origin_queue: cause.origin_queue.clone(),
+            reason: cause.reason.clone(),
+            exception_type: cause.exception_type.clone(),
+            signature: cause.signature,
+            count: Some(cause.messages),
+            command: self.command("search", &filters),
+            ..self.event(Kind::NewSignature, vhost, dlq)
+        };
+        match novelty {
+            Novelty::New => self.announce(&event),
+            _ => self.webhooks_for(&event).chain([&self.log]).for_each(|outbox| {
+                outbox.top_up(&event);
+            }),
+        }
+    }
+
+    fn announce(&self, event: &Event) {
+        let is_logged = self.log.add(event);
+        let waits = self.webhooks_for(event).map(|outbox| outbox.add(event)).reduce(|a, b| a || b);
+        if !waits.unwrap_or(is_logged) {
+            self.mark_announced(event);
+        }
+    }
+
+    /// The routes that match, else the default webhook.
+    fn webhooks_for(&self, event: &Event) -> impl Iterator<Item = &Outbox> {
+        let is_match = |webhook: &Webhook| {
+            let mut names = [&event.dlq].into_iter().chain(&event.origin_queue);
+            webhook.queues.as_ref().map(|queues| names.any(|name| queues.matches(name)))
+        };
+        let is_routed = self.webhooks.iter().any(|(webhook, _)| is_match(webhook) == Some(true));
+        let takers =
+            self.webhooks.iter().filter(move |(hook, _)| is_match(hook).unwrap_or(!is_routed));
+        takers.map(|(_, outbox)| outbox)
+    }
+
+    fn write_log(&self) {
+        self.log.run(LOG_INTERVAL, |events, omitted| {
+            events.iter().for_each(Event::log);
+            if omitted > 0 {
+                tracing::warn!(omitted, "too many new failure signatures or stuck queues to list");
+            }
+            self.delivered(events.iter().filter(|event| self.webhooks_for(event).next().is_none()));
+            true
+        });
+    }
+
+    fn post(&self, (webhook, outbox): &(Webhook, Outbox), config: &Config, board: &Board) {
+        let agent = http::agent(RootCerts::PlatformVerifier, POST_TIMEOUT).build().new_agent();
+        outbox.run(config.alerts.min_interval, |events, omitted| {
+            let payload = event::payload(&config.environment, events, omitted);
+            let result = match agent.post(webhook.url.as_str()).send_json(payload) {
+                Ok(response) if response.status().is_success() => Ok(()),
+                Ok(response) => Err(format!("it answered {}", response.status())),
+                Err(error) => Err(http::describe(&error)),
+            };
+            let is_delivered = result.is_ok();
+            if is_delivered {
+                self.delivered(events.iter());
+            }
+            board.report(&format!("webhook {}", webhook.name), result);
+            is_delivered
+        });
+    }
+
+    fn delivered<'a>(&self, events: impl Iterator<Item = &'a Event>) {
+        events.for_each(|event| self.mark_announced(event));
+        // Two destinations must not save out of order.
+        static SAVING: Mutex<()> = Mutex::new(());
+        let _saving = SAVING.lock();
+        let save = self.known().unsaved();
+        save.into_iter().for_each(|save| save());
+    }
+
+    fn mark_announced(&self, event: &Event) {
+        if let Some(signature) = event.signature {
+            self.known().announced(known::key(&event.vhost, &event.dlq, signature));
+        }
+    }
+
+    fn event(&self, event: Kind, vhost: &str, dlq: &str) -> Event {
+        Event {
+            event,
+            vhost: vhost.to_owned(),
+            dlq: dlq.to_owned(),
+            origin_queue: None,
+            reason: None,
+            exception_type: None,
+            signature: None,
+            count: None,
+            command: self.command("check", &[]),
+        }
+    }
+
+    fn command(&self, name: &str, options: &[&str]) -> String {
+        shell::command([&["dlq-sink", name, "-c", &self.config_file], options].concat())
+    }
+
+    fn known(&self) -> MutexGuard<'_, Known> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

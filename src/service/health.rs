@@ -1,0 +1,113 @@
+//! Whether each queue can drain, and if not, why: for `/healthz`, systemd, metrics and alerts.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+
+use super::board::{QueueState, State};
+use crate::archive::record::Place;
+use crate::drain::Status;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Trouble {
+    Paused,
+    Store,
+    Spool,
+    Broker,
+    Unavailable,
+    Stalled,
+    Starting,
+}
+
+impl Trouble {
+    pub fn label(self) -> &'static str {
+        match self {
+            Trouble::Paused => "paused",
+            Trouble::Store => "store",
+            Trouble::Spool => "spool",
+            Trouble::Broker => "broker",
+            Trouble::Unavailable => "unavailable",
+            Trouble::Stalled => "stalled",
+            Trouble::Starting => "starting",
+        }
+    }
+
+    pub fn explanation(self) -> &'static str {
+        match self {
+            Trouble::Paused => "paused after repeated returns; mend the cause, then send SIGUSR1",
+            Trouble::Store => "the store takes no writes",
+            Trouble::Spool => "the spool is full or cannot be written",
+            Trouble::Broker => "no connection to the broker",
+            Trouble::Unavailable => "the queue is missing, or this user may not consume from it",
+            Trouble::Stalled => "messages are waiting, and none arrives",
+            Trouble::Starting => "starting",
+        }
+    }
+}
+
+impl State {
+    pub fn trouble(&self, place: &Place, queue: &QueueState) -> Option<Trouble> {
+        Some(match queue.status {
+            Status::Draining => return queue.is_stalled().then_some(Trouble::Stalled),
+            Status::WaitingForBroker => Trouble::Broker,
+            Status::Unavailable => Trouble::Unavailable,
+            Status::WaitingForStore => Trouble::Store,
+            Status::WaitingForSpool => Trouble::Spool,
+            Status::Paused { .. } => Trouble::Paused,
+            _ if self.link_error(place).is_some() => Trouble::Broker,
+            Status::Starting | Status::Finished { .. } => Trouble::Starting,
+        })
+    }
+
+    /// A line for each thing that keeps a queue from draining.
+    pub fn complaints(&self) -> Vec<String> {
+        let hung = self.unresponsive.then(|| "the daemon's loop does not answer".to_owned());
+        let blind = self.undiscovered.iter().map(|(vhost, error)| {
+            format!("cannot find the queues of vhost {vhost:?}: {}", one_line(error))
+        });
+        let queues = self.watched().filter_map(|(place, queue)| {
+            let trouble = self.trouble(place, queue)?;
+            let error = match trouble {
+                Trouble::Broker => self.link_error(place),
+                Trouble::Store => self.store_error.as_ref().or(queue.error.as_ref()),
+                Trouble::Spool | Trouble::Unavailable => queue.error.as_ref(),
+                Trouble::Paused | Trouble::Stalled | Trouble::Starting => None,
+            };
+            let error = error.map(|error| format!(": {}", one_line(error))).unwrap_or_default();
+            let (Place { vhost, dlq, .. }, why) = (place, trouble.explanation());
+            Some(format!("{dlq:?} in vhost {vhost:?}: {why}{error}"))
+        });
+        hung.into_iter().chain(blind).chain(queues).collect()
+    }
+
+    /// One line, for `systemctl status`.
+    pub fn summary(&self) -> String {
+        let mut troubles = BTreeMap::<_, usize>::new();
+        for trouble in self.watched().filter_map(|(place, queue)| self.trouble(place, queue)) {
+            *troubles.entry(trouble).or_default() += 1;
+        }
+        let (all, troubled) = (self.watched().count(), troubles.values().sum::<usize>());
+        let messages: u64 = self.queues.values().map(QueueState::messages).sum();
+        let held: usize = self.queues.values().map(|queue| queue.held.len()).sum();
+
+        let mut parts = vec![format!("Draining {} of {all} queues", all - troubled)];
+        parts.extend(troubles.iter().map(|(why, count)| format!("{count}: {}", why.explanation())));
+        parts.push(format!("{messages} messages archived"));
+        parts.extend((held > 0).then(|| format!("{held} refused by the store")));
+        let failing = self.tasks.iter().filter(|(_, ok)| !**ok);
+        parts.extend(failing.map(|(task, _)| format!("{task} failed")));
+        parts.join("; ")
+    }
+
+    fn link_error(&self, place: &Place) -> Option<&String> {
+        self.links.get(&place.vhost).filter(|link| !link.connected)?.error.as_ref()
+    }
+}
+
+/// With escapes for whatever a terminal would obey.
+pub fn one_line(text: &str) -> String {
+    let is_harmless = |c: char| "'\"\\".contains(c);
+    text.chars()
+        .map(|c| if is_harmless(c) { c.into() } else { c.escape_debug().to_string() })
+        .join("")
+}

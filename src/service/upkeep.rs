@@ -1,0 +1,64 @@
+//! The slow chores: examining the topology, counting open messages, and indexing.
+
+use std::time::Duration;
+
+use super::board::Board;
+use super::{SharedConfig, backlog, spawn};
+use crate::archive::Archive;
+use crate::archive::journal::Journal;
+use crate::check::{self, Finding};
+use crate::config::Config;
+
+/// After a failure, the wait is no longer than this.
+const RETRY: Duration = Duration::from_secs(60);
+
+pub fn start(config: &Config, latest: &SharedConfig, board: &Board) -> anyhow::Result<()> {
+    if !config.broker()?.management_urls.is_empty() {
+        let latest = latest.clone();
+        repeat("check", config.check.interval, board, move |board| examine(&latest.get(), board))?;
+    }
+    if config.metrics.listen.is_some() {
+        let (archive, mut journal) = (Archive::open(&config.archive)?, Journal::default());
+        repeat("count", config.metrics.count_interval, board, move |board| {
+            let backlog = backlog::count(&archive, &mut journal)?;
+            board.lock().backlog = backlog.into();
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
+
+pub fn log_finding(Finding { kind, vhost, queue, cause, command }: &Finding) {
+    tracing::warn!(vhost, queue, kind = kind.name(), cause, command, "the topology needs mending");
+}
+
+fn examine(config: &Config, board: &Board) -> anyhow::Result<()> {
+    let survey = check::survey(config)?;
+    let failed = survey.probes.into_iter().find(|probe| !probe.ok);
+    // A vhost that could not be read must not look mended.
+    if failed.is_none() || board.lock().findings.is_empty() {
+        let before = std::mem::replace(&mut board.lock().findings, survey.findings.clone().into());
+        let is_like =
+            |a: &Finding, b: &Finding| (a.kind, &a.vhost, &a.queue) == (b.kind, &b.vhost, &b.queue);
+        let new = survey.findings.iter().filter(|new| !before.iter().any(|old| is_like(old, new)));
+        new.for_each(log_finding);
+    }
+    failed.map_or(Ok(()), |probe| Err(anyhow::anyhow!(probe.detail)))
+}
+
+fn repeat(
+    task: &'static str,
+    interval: Duration,
+    board: &Board,
+    mut work: impl FnMut(&Board) -> anyhow::Result<()> + Send + 'static,
+) -> std::io::Result<()> {
+    let board = board.clone();
+    spawn(task, move || {
+        loop {
+            let result = work(&board).map_err(|error| format!("{error:#}"));
+            let wait = if result.is_ok() { interval } else { interval.min(RETRY) };
+            board.report(task, result);
+            std::thread::sleep(wait);
+        }
+    })
+}
