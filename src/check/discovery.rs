@@ -3,7 +3,7 @@
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -18,6 +18,8 @@ use crate::config::Selection;
 use crate::state_file;
 
 const MEMORY_FILE: &str = "live-queues.json";
+/// The list of consumers takes some seconds to show a new one, be it ours or another daemon's.
+const LIST_LAG: Duration = Duration::from_secs(20);
 
 /// Why a queue that matches a pattern is not drained.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, thiserror::Error)]
@@ -58,8 +60,8 @@ pub struct Finder {
 #[derive(Clone, Copy)]
 struct Look {
     taken: bool,
-    /// The queue counted more consumers than the list of consumers explains.
-    unexplained: bool,
+    /// Since when the queue has counted more consumers than the list of consumers explains.
+    unexplained_since: Option<Instant>,
 }
 
 impl Finder {
@@ -109,16 +111,21 @@ impl Finder {
             }
             let before = self.look_before(vhost, queue);
             let was_taken = before.is_some_and(|look| look.taken);
-            let mut unexplained = false;
+            let mut unexplained_since = None;
             let verdict = by_design(queue, selection, &roles).or_else(|| {
-                // The statistics are seconds old, so a queue is asked just before it is taken.
-                let ask = !was_taken && queue.listed_others == 0;
+                // The statistics are seconds old, so the queue is asked whenever they would matter.
+                let ours = queue.listed_sinks.max(was_taken.into());
+                let is_quiet = was_taken && queue.consumers.is_some_and(|all| all <= ours);
+                let ask = !is_quiet && queue.listed_others == 0;
                 let counts = ask.then(|| inspector.as_mut()?.counts(name).ok()?).flatten();
                 let consumers = counts.map(|counts| counts.consumers).or(queue.consumers);
-                unexplained = consumers > Some(queue.listed_sinks.max(was_taken.into()));
+                let unexplained = consumers > Some(ours);
+                let since = before.and_then(|look| look.unexplained_since);
+                unexplained_since = unexplained.then(|| since.unwrap_or_else(Instant::now));
 
-                // The count and the list can disagree for a moment about our own consumers.
-                if queue.listed_others > 0 || unexplained && before.is_some_and(|b| b.unexplained) {
+                let is_hidden = !topology.lists_all_consumers
+                    && unexplained_since.is_some_and(|since| since.elapsed() >= LIST_LAG);
+                if queue.listed_others > 0 || is_hidden {
                     consumed_at.insert(name.clone(), now);
                     return Some(PassedOver::OtherConsumers);
                 }
@@ -133,7 +140,7 @@ impl Finder {
                     _ => None,
                 }
             });
-            looks.insert(name.clone(), Look { taken: verdict.is_none(), unexplained });
+            looks.insert(name.clone(), Look { taken: verdict.is_none(), unexplained_since });
             verdicts.insert(name.clone(), verdict);
         }
         self.consumed_at.insert(vhost.clone(), consumed_at);

@@ -127,7 +127,7 @@ impl Queue {
         self.exclusive == Some(true) || self.auto_delete
     }
 
-    /// A user without the `monitoring` tag is shown only its own consumers, but the whole count.
+    /// The count includes the consumers that this user is not shown.
     pub fn has_other_consumers(&self) -> bool {
         self.listed_others > 0 || self.consumers.is_some_and(|all| all > self.listed_sinks)
     }

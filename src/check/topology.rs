@@ -19,6 +19,8 @@ pub struct Topology {
     /// From RabbitMQ 4.0 on, a quorum queue has a delivery limit unless it is set to -1.
     pub limits_by_default: bool,
     pub has_statistics: bool,
+    /// A user without the `monitoring` tag is shown only its own.
+    pub lists_all_consumers: bool,
 }
 
 #[derive(Deserialize)]
@@ -65,6 +67,7 @@ impl Topology {
             routes: Routes::default(),
             limits_by_default: !overview.rabbitmq_version.starts_with("3."),
             has_statistics: !overview.disable_stats,
+            lists_all_consumers: false,
         };
         let operator_policies: Vec<Policy> = api.get("operator-policies", Some(vhost), &[])?;
         for queue in topology.queues.values_mut() {
@@ -80,6 +83,8 @@ impl Topology {
     }
 
     fn read_consumers(&mut self, api: &Management) -> Result<(), ManagementError> {
+        let tags = api.get::<serde_json::Value>("whoami", None, &[])?["tags"].to_string();
+        self.lists_all_consumers = tags.contains("monitoring") || tags.contains("administrator");
         let columns = [("columns", "consumer_tag,queue.name")];
         for consumer in api.get::<Vec<Consumer>>("consumers", Some(&self.vhost), &columns)? {
             let Some(queue) = self.queues.get_mut(&consumer.queue.name) else { continue };

@@ -50,6 +50,14 @@ impl Log {
             Notice::ConsumerCancelled { place: Place { vhost, dlq, .. } } => {
                 warn!(vhost, dlq, "the broker cancelled the consumer; was the queue deleted?");
             }
+            // A probe that hangs has no error to show yet.
+            Notice::Status {
+                status: Status::WaitingForStore, before: Status::Starting, ..
+            } => {
+                if !self.store_down && self.is_news("slow probe".into()) {
+                    warn!("the store does not answer; consuming is paused until it takes writes");
+                }
+            }
             Notice::Status { place, status, before } => status_changed(place, status, before),
             Notice::Watched { place: Place { vhost, dlq, .. }, watched: false, .. } => {
                 info!(vhost, dlq, "letting go of the queue, once what it gave is stored");

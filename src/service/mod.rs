@@ -12,10 +12,11 @@ mod roster;
 pub mod systemd;
 mod upkeep;
 
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 
 use crossbeam_channel::Sender;
 
+use crate::archive::index::Upkeep;
 use crate::config::Config;
 use crate::drain::{Daemon, Notice};
 use alerts::Alerts;
@@ -26,6 +27,7 @@ pub use roster::{find_once, place};
 pub struct Service {
     board: Board,
     alerts: Arc<Alerts>,
+    indexes: OnceLock<Upkeep>,
 }
 
 /// Makes the service read its configuration again.
@@ -39,13 +41,16 @@ impl Service {
     /// Only alerts are on, which is all that a single drain needs.
     pub fn new(config: &Config) -> anyhow::Result<Self> {
         let board = Board::default();
-        Ok(Service { alerts: Alerts::start(config, &board)?, board })
+        Ok(Service { alerts: Alerts::start(config, &board)?, board, indexes: OnceLock::new() })
     }
 
     /// It runs on the daemon's thread, and does no I/O.
     pub fn observe(&self, notice: &Notice) {
         self.board.lock().observe(notice);
         self.alerts.observe(notice);
+        if let (Notice::Archived { key, .. }, Some(indexes)) = (notice, self.indexes.get()) {
+            indexes.archived(key);
+        }
     }
 
     /// Gives the daemon its queues and starts everything else, for as long as the process lives.
@@ -56,7 +61,7 @@ impl Service {
         if let Some(address) = config.metrics.listen {
             endpoint::serve(address, &config.environment, &self.board)?;
         }
-        upkeep::start(config, &latest, &self.board)?;
+        let _ = self.indexes.set(upkeep::start(config, daemon.archive(), &latest, &self.board)?);
 
         let (reloader, reloads) = crossbeam_channel::bounded(1);
         let (interval, control) = (config.drain()?.discovery_interval, daemon.control());

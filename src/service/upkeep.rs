@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::board::Board;
 use super::{SharedConfig, backlog, spawn};
 use crate::archive::Archive;
+use crate::archive::index::Upkeep;
 use crate::archive::journal::Journal;
 use crate::check::{self, Finding};
 use crate::config::Config;
@@ -12,20 +13,26 @@ use crate::config::Config;
 /// After a failure, the wait is no longer than this.
 const RETRY: Duration = Duration::from_secs(60);
 
-pub fn start(config: &Config, latest: &SharedConfig, board: &Board) -> anyhow::Result<()> {
+/// Returns the indexer, which needs to be told of each batch.
+pub fn start(
+    config: &Config,
+    archive: &Archive,
+    latest: &SharedConfig,
+    board: &Board,
+) -> anyhow::Result<Upkeep> {
     if !config.broker()?.management_urls.is_empty() {
         let latest = latest.clone();
         repeat("check", config.check.interval, board, move |board| examine(&latest.get(), board))?;
     }
     if config.metrics.listen.is_some() {
-        let (archive, mut journal) = (Archive::open(&config.archive)?, Journal::default());
+        let (archive, mut journal) = (archive.clone(), Journal::default());
         repeat("count", config.metrics.count_interval, board, move |board| {
             let backlog = backlog::count(&archive, &mut journal)?;
             board.lock().backlog = backlog.into();
             Ok(())
         })?;
     }
-    Ok(())
+    Ok(Upkeep::start(archive.clone(), config.archive.retention_days, Upkeep::INTERVAL))
 }
 
 pub fn log_finding(Finding { kind, vhost, queue, cause, command }: &Finding) {

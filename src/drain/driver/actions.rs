@@ -75,6 +75,7 @@ impl Daemon<'_> {
             }
             Action::Hold(parcel) => {
                 let Some(held) = queue.parcels.get(&parcel) else { return };
+                held.hold();
                 let (id, bytes) = (held.label.first_id(), held.label.body_bytes());
                 let error = queue.last_write_error.clone();
                 self.notify(Notice::Held { place: &place, id, bytes, error: error.as_ref() });

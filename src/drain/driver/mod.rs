@@ -134,6 +134,10 @@ impl<'a> Daemon<'a> {
         Ok(daemon)
     }
 
+    pub fn archive(&self) -> &Archive {
+        &self.shared.archive
+    }
+
     pub fn control(&self) -> Control {
         Control(self.shared.inputs.clone())
     }

@@ -1,1 +1,10 @@
+//! The daemon as an operator meets it: `check`, patterns, metrics, alerts, systemd and the package.
 
+mod access;
+mod alerts;
+mod discovery;
+mod fixture;
+mod metrics;
+mod shipped;
+mod systemd;
+mod topology;

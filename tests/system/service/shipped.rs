@@ -1,0 +1,174 @@
+//! The files beside the binary: the unit, the package, the alert rules and the IAM policies.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rig::{Broker, ObjectStore, Proxy, Scratch, Sink, Verdict, on_path};
+use serde_json::{Value, json};
+
+use super::fixture::*;
+use crate::support::*;
+
+const BINARY: &str = env!("CARGO_BIN_EXE_dlq-sink");
+
+/// From the PATH, or unpacked from Debian's `package` under `target/`, which installs nothing.
+fn tool(program: &str, package: &str) -> Command {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(package);
+    let unpacked = folder.join("usr/bin").join(program);
+    let unpack = || {
+        let (scratch, script) =
+            (Scratch::new(), r#"apt-get download "$0" && dpkg-deb -x ./*.deb "$1""#);
+        let mut shell = Command::new("sh");
+        shell.current_dir(&*scratch).args(["-c", script, package]).arg(&folder).output().is_ok()
+    };
+    let found = on_path(program)
+        .or_else(|| (unpacked.exists() || unpack() && unpacked.exists()).then(|| unpacked.clone()));
+    Command::new(found.unwrap_or_else(|| panic!("Install {program} (Debian's package {package}).")))
+}
+
+fn text(path: &str) -> String {
+    fs::read_to_string(project(path)).unwrap()
+}
+
+fn json_file(path: &str) -> Value {
+    serde_json::from_str(&text(path)).unwrap()
+}
+
+#[test]
+fn the_unit_is_valid_and_hardened() {
+    let scratch = Scratch::new();
+    let unit = scratch.join("dlq-sink@prod.service");
+    let source = text("systemd/dlq-sink@.service");
+    fs::write(&unit, source.replace("/usr/bin/dlq-sink", BINARY)).unwrap();
+    let analyze = |arguments: &[&str]| {
+        let program = on_path("systemd-analyze").expect("Install systemd, for systemd-analyze.");
+        succeed(Command::new(program).args(arguments).arg(&unit))
+    };
+    assert_eq!(analyze(&["verify", "--recursive-errors=no"]), "");
+    analyze(&["security", "--offline=true", "--threshold=15"]);
+}
+
+#[test]
+fn the_package_holds_what_a_server_needs_and_its_binary_drains_a_queue() {
+    let (scratch, mut script) = (Scratch::new(), Command::new(project("scripts/package")));
+    script.env("DPKG_DEB_COMPRESSOR_TYPE", "none").arg(BINARY).arg(&*scratch);
+    let package = PathBuf::from(succeed(&mut script).lines().next().unwrap());
+    succeed(Command::new("dpkg-deb").arg("--extract").arg(package).arg(&*scratch));
+    for file in [
+        "lib/systemd/system/dlq-sink@.service",
+        "lib/sysusers.d/dlq-sink.conf",
+        "share/doc/dlq-sink/config/minimal.toml",
+        "share/man/man1/dlq-sink.1.gz",
+        "share/man/man1/dlq-sink-replay.1.gz",
+        "share/bash-completion/completions/dlq-sink",
+        "share/zsh/vendor-completions/_dlq-sink",
+        "share/fish/vendor_completions.d/dlq-sink.fish",
+    ] {
+        assert!(scratch.join("usr").join(file).metadata().is_ok_and(|f| f.len() > 0), "{file}");
+    }
+
+    let mut dlq = Dlq::classic();
+    dlq.fill(numbered(0..3));
+    let sink =
+        Sink::new(scratch.join("usr/bin/dlq-sink")).draining(&Broker::shared().url(), &[&dlq.name]);
+    sink.drain();
+    assert_single_copies(&sink, 3);
+}
+
+#[test]
+fn each_alert_fires_when_it_should_and_has_a_runbook_and_the_dashboard_parses() {
+    let promtool = |arguments: [&str; 2], file: &Path| {
+        succeed(tool("promtool", "prometheus").args(arguments).arg(file))
+    };
+    promtool(["test", "rules"], &project("config/prometheus/alerts.test.yml"));
+    let (tests, runbook) = (text("config/prometheus/alerts.test.yml"), text("docs/operations.md"));
+    for (_, alert) in
+        text("config/prometheus/alerts.yml").lines().filter_map(|l| l.split_once("- alert: "))
+    {
+        assert!(tests.contains(&format!("- alertname: {alert}\n")), "{alert} has no test");
+        assert!(runbook.contains(&format!("### {alert}\n")), "{alert} has no runbook entry");
+    }
+
+    let dashboard = json_file("config/grafana/dashboard.json");
+    let rules = items(&dashboard, "panels").flat_map(|panel| items(panel, "targets")).map(|target| {
+        json!({"record": "panel", "expr": target["expr"].as_str().unwrap().replace("$__rate_interval", "5m")})
+    });
+    let (scratch, groups) =
+        (Scratch::new(), json!([{"name": "panels", "rules": Vec::from_iter(rules)}]));
+    fs::write(scratch.join("panels.yml"), json!({"groups": groups}).to_string()).unwrap();
+    promtool(["check", "rules"], &scratch.join("panels.yml"));
+}
+
+/// Whether the policy allows `action` on `resource`, with nothing that denies it.
+fn allows(policy: &Value, action: &str, resource: &str) -> bool {
+    let covers = |patterns: &Value, name: &str| {
+        let patterns = patterns.as_array().cloned().unwrap_or(vec![patterns.clone()]);
+        patterns.iter().map(|pattern| pattern.as_str().unwrap()).any(|pattern| {
+            pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start))
+        })
+    };
+    let resource = format!("arn:aws:s3:::example-dead-letters{resource}");
+    let applies = |s: &&Value| covers(&s["Action"], action) && covers(&s["Resource"], &resource);
+    let mut effects = items(policy, "Statement").filter(applies).map(|s| &s["Effect"]).peekable();
+    effects.peek().is_some() && effects.all(|effect| effect == "Allow")
+}
+
+#[test]
+fn each_iam_policy_covers_the_requests_of_its_job_and_none_may_delete_a_message() {
+    let mut vhost = Vhost::new().with_queues(&["orders", "a.dlq"]);
+    vhost.client.fill("a.dlq", [failed("m-0", "orders", "TimeoutError"), bulky(1, 5 * MIB)]);
+    let store = Proxy::http(ObjectStore::shared().port);
+    let sink = vhost.plain_sink(&["a.dlq"]).in_s3(store.port);
+    let jobs: [(&str, &[&[&str]]); 3] = [
+        ("daemon", &[&["check"], &["run", "--until-empty"], &["index"]]),
+        (
+            "replayer",
+            &[
+                &["replay", "--message-id=m-0", "--yes"],
+                &["dismiss", "--dlq=a.dlq", "--note=x", "--yes"],
+            ],
+        ),
+        ("reader", &[&["search", "card"], &["report"], &["verify"]]),
+    ];
+    for (job, commands) in jobs {
+        let policy = json_file(&format!("config/iam/{job}.json"));
+        for kept in ["messages", "blobs", "receipts", "journal"] {
+            assert!(!allows(&policy, "s3:DeleteObject", &format!("/prod/v1/{kept}/x")));
+        }
+        assert_eq!(allows(&policy, "s3:PutObject", "/prod/v1/messages/x"), job == "daemon");
+
+        let (denials, denied) = std::sync::mpsc::channel();
+        store.rule(move |request| {
+            let key = request.path.split('?').next().unwrap().split_once("/v1/");
+            let resource = key.map(|(_, key)| format!("/prod/v1/{key}")).unwrap_or_default();
+            let action = match &*request.method {
+                "PUT" => "s3:PutObject",
+                "DELETE" => "s3:DeleteObject",
+                _ if key.is_some() => "s3:GetObject",
+                _ => "s3:ListBucket",
+            };
+            if !allows(&policy, action, &resource) {
+                denials.send(format!("{action} {resource}")).unwrap();
+            }
+            Verdict::Forward
+        });
+        let before = store.requests().len();
+        commands.iter().for_each(|command| drop(sink.run(command).ok()));
+        assert!(store.requests().len() > before);
+        assert_eq!(denied.try_iter().collect::<Vec<_>>(), [""; 0], "{job}");
+    }
+}
+
+#[test]
+fn the_lifecycle_rule_expires_nothing_before_the_messages_that_need_it() {
+    let lifecycle = json_file("config/lifecycle.json");
+    let days = |folder: &str| {
+        let mut rules = items(&lifecycle, "Rules");
+        let rule = rules.find(|rule| rule["Filter"]["Prefix"] == format!("prod/{folder}")).unwrap();
+        rule["Expiration"]["Days"].as_u64().unwrap()
+    };
+    use dlq_sink::archive::keys::{BLOBS, MESSAGES, RECEIPTS};
+    assert!([BLOBS, RECEIPTS, "v1/journal/"].iter().all(|folder| days(folder) > days(MESSAGES)));
+    assert!(days("v1/index/") <= days(MESSAGES));
+}
