@@ -1,1 +1,112 @@
+//! The web console: its guards and its API over HTTP, and its pages in headless Chromium.
 
+mod api;
+mod browser;
+mod guards;
+
+use rig::wire::{Field, Letter};
+use rig::{Daemon, Sink};
+use serde_json::Value;
+use ureq::http::{Request, Response};
+
+use crate::support::Dlq;
+
+struct Console {
+    daemon: Daemon,
+    link: String,
+    /// `http://127.0.0.1:port`
+    origin: String,
+    token: String,
+}
+
+impl Console {
+    fn start(sink: &Sink, options: &[&str]) -> Self {
+        let mut command = sink.command(&[&["ui", "--listen", "127.0.0.1:0"], options].concat());
+        let daemon = sink.spawn_command(command.env("TMPDIR", &*sink.home));
+        daemon.wait_for_log("Ctrl-C");
+        let log = daemon.log();
+        let link = log.split_whitespace().find(|word| word.starts_with("http://")).unwrap();
+        let (origin, token) = link.split_once("/#token=").unwrap();
+        Console { daemon, link: link.into(), origin: origin.into(), token: token.into() }
+    }
+
+    fn rescuing(sink: &Sink) -> Self {
+        Console::start(sink, &["--allow-replay"])
+    }
+
+    /// A POST if there is a body. It sends no token unless `headers` hold one.
+    fn send(&self, path: &str, headers: &[(&str, &str)], body: &str) -> Response<ureq::Body> {
+        let method = if body.is_empty() { "GET" } else { "POST" };
+        let request = Request::builder().method(method).uri(format!("{}{path}", self.origin));
+        let request = headers.iter().fold(request, |it, &(name, value)| it.header(name, value));
+        let agent = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
+        agent.build().new_agent().run(request.body(body).unwrap()).unwrap()
+    }
+
+    fn bearer(&self) -> String {
+        format!("Bearer {}", self.token)
+    }
+
+    fn call(&self, call: &str, body: &str) -> (u16, Value) {
+        let headers = [("Authorization", &*self.bearer())];
+        let mut response = self.send(&format!("/api/{call}"), &headers, body);
+        (response.status().as_u16(), response.body_mut().read_json().unwrap())
+    }
+
+    #[track_caller]
+    fn post(&self, call: &str, body: Value) -> Value {
+        let (status, answer) = self.call(call, &body.to_string());
+        assert_eq!(status, 200, "{answer}");
+        answer
+    }
+
+    #[track_caller]
+    fn get(&self, call: &str) -> Value {
+        let (status, answer) = self.call(call, "");
+        assert_eq!(status, 200, "{answer}");
+        answer
+    }
+}
+
+/// A DLQ, the queue whose consumer failed its messages, and the sink that archives them.
+struct Scene {
+    dlq: Dlq,
+    origin: String,
+    sink: Sink,
+}
+
+impl Scene {
+    /// Its consumer rejects `letters`, and they are archived in S3.
+    fn rejecting(letters: &[Letter]) -> Self {
+        let mut dlq = Dlq::classic();
+        let origin = dlq.reject("classic", letters);
+        dlq.wait_until_ready(letters.len() as u64);
+        let sink = dlq.s3_sink();
+        sink.drain();
+        Scene { dlq, origin, sink }
+    }
+
+    /// Archives `count` more, with the ids `<exception>-<number>`, that died `hours` ago.
+    fn failing(mut self, exception: &str, count: u32, hours: u64) -> Self {
+        let time = jiff::Timestamp::now().as_second() as u64 - hours * 3600;
+        let death = Field::array(&[Field::death(&self.origin, "rejected", time)]);
+        self.dlq.fill((0..count).map(|number| {
+            Letter::new(
+                format!("{exception}-{number}"),
+                format!(r#"{{"order":{number},"customer":null}}"#),
+            )
+            .header("x-death", death.clone())
+            .header("x-exception-message", &*format!("{exception} in order {number}"))
+        }));
+        self.sink.drain();
+        self
+    }
+
+    fn delivered(&mut self) -> u64 {
+        self.dlq.client.ready(&self.origin)
+    }
+
+    fn in_state(&self, state: &str) -> usize {
+        self.sink.search(&["--state", state]).len()
+    }
+}

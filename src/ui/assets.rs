@@ -1,0 +1,45 @@
+//! The page, its styles and its scripts, built into the binary.
+
+use super::http::Reply;
+
+macro_rules! files {
+    ($($name:literal),* $(,)?) => { [$(($name, include_str!(concat!("assets/", $name)))),*] };
+}
+
+const FILES: &[(&str, &str)] = &files![
+    "api.js",
+    "base.css",
+    "body.js",
+    "broker.js",
+    "causes.js",
+    "dom.js",
+    "filters.js",
+    "format.js",
+    "history.js",
+    "icon.svg",
+    "keys.js",
+    "main.js",
+    "message.js",
+    "messages.js",
+    "overview.js",
+    "parts.js",
+    "place.js",
+    "progress.js",
+    "rescue.js",
+    "timeline.js",
+    "views.css",
+];
+
+pub fn find(path: &str) -> Option<Reply> {
+    if matches!(path, "/" | "/messages" | "/history") || path.starts_with("/messages/") {
+        return Some(Reply::of("text/html; charset=utf-8", include_str!("assets/index.html")));
+    }
+    let wanted = path.strip_prefix("/assets/")?;
+    let &(name, text) = FILES.iter().find(|(name, _)| *name == wanted)?;
+    let content_type = match name.rsplit_once('.')?.1 {
+        "css" => "text/css; charset=utf-8",
+        "svg" => "image/svg+xml",
+        _ => "text/javascript; charset=utf-8",
+    };
+    Some(Reply::of(content_type, text))
+}

@@ -1,0 +1,118 @@
+// The DLQs and the findings of `check`. The broker may be slow or down, so they arrive on their own.
+
+import { get } from './api.js';
+import { fill, h } from './dom.js';
+import { capitalised, counted, number } from './format.js';
+import { badge, card, copyButton, eventually, notice, table } from './parts.js';
+import { filtered } from './place.js';
+
+/** @import { Broker, Report, Survey } from './types.js' */
+
+const MAX_QUEUES_ASKED = 200;
+
+/** @param {Report} report @param {AbortSignal} signal */
+export function brokerCards(report, signal) {
+  const names = Object.keys(report.dlqs)
+    .slice(0, MAX_QUEUES_ASKED)
+    .map((name) => ['dlq', name]);
+  /** @type {Promise<Broker>} */
+  const broker = get('broker', new URLSearchParams(names), signal);
+  const queues = h('div', '', queueTable(report, null));
+  const findings = broker.then((answer) => {
+    fill(queues, queueTable(report, answer));
+    return check(answer);
+  });
+  return [
+    card('Dead-letter queues', null, queues),
+    card('Check', null, h('div', 'pad', eventually('Asking the broker…', findings))),
+  ];
+}
+
+/** @param {Report} report @param {Broker | null} broker */
+function queueTable(report, broker) {
+  const [archived, depths] = [
+    new Map(Object.entries(report.dlqs)),
+    new Map(Object.entries(broker?.depths ?? {})),
+  ];
+  const open = (/** @type {string} */ name) => archived.get(name)?.open ?? 0;
+  const names = [...new Set([...archived.keys(), ...depths.keys()])].sort(
+    (a, b) => open(b) - open(a),
+  );
+  if (!names.length) return h('p', 'muted pad', 'None so far.');
+  const rows = names.map((name) => {
+    const depth = depths.get(name) ?? null;
+    return h(
+      'tr',
+      '',
+      h('td', 'wide', h('a', { href: filtered('/', { dlq: name }) }, name)),
+      h('td', 'num', h('strong', '', number(open(name)))),
+      h('td', 'num', number(archived.get(name)?.count ?? 0)),
+      broker?.has_broker &&
+        h(
+          'td',
+          {
+            class: `num ${depth ? 'waits' : 'muted'}`,
+            title: 'Waiting in the queue now, not yet archived',
+          },
+          depth === null ? '?' : number(depth),
+        ),
+    );
+  });
+  return table(
+    ['Queue', '#Open', '#Archived', ...(broker?.has_broker ? ['#In broker'] : [])],
+    rows,
+  );
+}
+
+/** @param {Broker} broker */
+function check({ survey, trouble, ...broker }) {
+  const down = trouble && notice('bad', capitalised(trouble));
+  if (!survey) return [down, h('p', 'muted', `Not checked: ${broker.no_survey}`)];
+  const problems = [
+    ...survey.probes
+      .filter((probe) => !probe.ok)
+      .map((probe) => problem(probe.subject, 'failed', probe.detail, null)),
+    ...survey.queues.map(
+      (queue) => queue.problem && problem(queue.name, 'cannot be drained', queue.problem, null),
+    ),
+    ...survey.findings.map((it) =>
+      problem(
+        it.vhost === '/' ? it.queue : `${it.queue} in ${it.vhost}`,
+        it.kind.replaceAll('_', ' '),
+        it.cause,
+        it.command,
+      ),
+    ),
+  ].filter((it) => it instanceof HTMLDetailsElement);
+  if (problems[0]) problems[0].open = true;
+  const verdict = broker.has_management
+    ? !problems.length && !down && notice('good', 'No problems in the dead-letter topology.')
+    : h(
+        'p',
+        'muted',
+        'Set ',
+        h('code', '', 'broker.management_url'),
+        ' to have the topology examined.',
+      );
+  return [down, verdict, ...problems, notes(survey)];
+}
+
+/** @param {string} subject @param {string} kind @param {string} cause @param {string | null} command */
+function problem(subject, kind, cause, command) {
+  return h(
+    'details',
+    'finding',
+    h('summary', '', h('strong', '', subject), ' ', badge(kind, 'open')),
+    h('p', '', capitalised(cause)),
+    command && [h('pre', '', command), copyButton('Copy command', () => command)],
+  );
+}
+
+/** @param {Survey} survey */
+function notes(survey) {
+  const all = survey.notes.map((note) => h('p', '', h('strong', '', note.queue), ` ${note.text}`));
+  return (
+    all.length > 0 &&
+    h('details', 'finding', h('summary', 'muted', counted(all.length, 'note')), all)
+  );
+}

@@ -1,0 +1,191 @@
+// One message: why it died, where it went, and what it holds.
+
+import { get } from './api.js';
+import { bodyCard } from './body.js';
+import { causeText } from './causes.js';
+import { h } from './dom.js';
+import { PAST_TENSE, destination } from './format.js';
+import {
+  badge,
+  card,
+  copyButton,
+  eventually,
+  incomplete,
+  notice,
+  pairs,
+  table,
+  when,
+} from './parts.js';
+import { messageHref } from './place.js';
+import { rescueButtons } from './rescue.js';
+
+/** @import { Detail, Event, Hop, Message, Visit } from './types.js' */
+
+/** @param {Visit} visit */
+export function message({ signal }) {
+  const id = location.pathname.slice('/messages/'.length);
+  /** @type {Promise<Message>} */
+  const found = get('message', new URLSearchParams({ id }), signal);
+  const back = h('a', { href: `/messages${location.search}`, 'data-key': 'u' }, '← Messages');
+  return [
+    h(
+      'div',
+      'row',
+      back,
+      h('span', 'mono muted', id),
+      copyButton('Copy id', () => id),
+    ),
+    eventually('Reading the message…', found.then(content)),
+  ];
+}
+
+/** @param {Message} message */
+function content(message) {
+  const { detail, standing } = message;
+  const isDismissed = standing.state === 'dismissed';
+  const scope = () => ({
+    filter: new URLSearchParams({ id: detail.id, state: isDismissed ? 'dismissed' : '' }),
+    what: `Message ${detail.id}`,
+  });
+  const trace = detail.stack_trace ?? detail.exception_message;
+  const headers = detail.headers.map(({ name, type, value }) =>
+    h(
+      'tr',
+      '',
+      h('td', 'mono name', name),
+      h('td', 'muted', type),
+      h('td', 'mono wide', h('div', 'value', value)),
+    ),
+  );
+  return [
+    incomplete(message.unreadable),
+    h(
+      'div',
+      'row headline',
+      badge(standing.state ?? 'state unknown'),
+      h('h1', 'cause', causeText(detail.cause)),
+      rescueButtons(['replay', isDismissed ? 'reopen' : 'dismiss'], scope),
+    ),
+    detail.caveats.length > 0 && notice('warn', detail.caveats.join(' ')),
+    card('Path', null, path(detail)),
+    h(
+      'div',
+      'columns even',
+      h(
+        'div',
+        'stack',
+        bodyCard(message),
+        trace &&
+          card(
+            detail.stack_trace ? 'Stack trace' : 'Exception',
+            null,
+            h('pre', { class: 'block', tabindex: 0 }, trace),
+          ),
+      ),
+      h(
+        'div',
+        'stack',
+        card('Properties', null, h('div', 'pad', facts(message))),
+        card(
+          'Headers',
+          null,
+          headers.length ? table(['Name', 'Type', 'Value'], headers) : h('p', 'muted pad', 'None.'),
+        ),
+        card(
+          'Replays and dismissals',
+          null,
+          h(
+            'div',
+            'pad',
+            standing.history.length
+              ? standing.history.map(event)
+              : h('p', 'muted', standing.state ? 'None so far.' : 'Not known.'),
+          ),
+        ),
+      ),
+    ),
+  ];
+}
+
+/** @param {Message} message */
+function facts({ detail, standing, properties }) {
+  const { signature } = detail;
+  const copy = (/** @type {string} */ id) =>
+    h('div', '', h('a', { class: 'mono', href: messageHref(id) }, id));
+  /** @type {[string, Node][]} */
+  const basic = properties.map(([name, value]) => [name, h('span', 'mono', value)]);
+  return pairs([
+    ['died (UTC)', when(detail.died_at)],
+    ['archived (UTC)', when(detail.archived_at)],
+    ['vhost', detail.vhost],
+    [
+      'signature',
+      signature &&
+        h(
+          'a',
+          {
+            class: 'mono',
+            href: `/messages?signature=${signature}`,
+            title: 'All that failed in this way',
+          },
+          signature,
+        ),
+    ],
+    ['copies', standing.copy_ids.length > 1 && standing.copy_ids.map(copy)],
+    ...basic,
+  ]);
+}
+
+/** @param {Detail} detail */
+function path(detail) {
+  const route = (
+    /** @type {Pick<Hop, 'exchange' | 'routing_key'>} */ { exchange, routing_key: key },
+  ) =>
+    h(
+      'div',
+      'route',
+      h('div', 'clip', exchange === '' ? '(default exchange)' : exchange),
+      h('div', 'arrow'),
+      h('div', 'mono clip muted', key),
+    );
+  const hops = detail.path.map((hop) =>
+    h(
+      'li',
+      '',
+      route(hop),
+      h(
+        'div',
+        hop.is_origin ? 'stop origin' : 'stop',
+        h('strong', '', hop.queue ?? '(unknown queue)'),
+        hop.is_origin && badge('origin', ''),
+        h('div', '', hop.reason, hop.count > 1 && ` ${hop.count} times`),
+        h('div', 'muted', hop.time && [hop.count > 1 && 'first ', when(hop.time)]),
+      ),
+    ),
+  );
+  const end = h(
+    'li',
+    '',
+    route(detail),
+    h(
+      'div',
+      'stop',
+      h('strong', '', detail.dlq),
+      h('div', '', 'archived'),
+      h('div', 'muted', when(detail.archived_at)),
+    ),
+  );
+  return h('ol', 'path', hops, end);
+}
+
+/** @param {Event} event */
+function event({ kind, at, by, to, note }) {
+  return h(
+    'p',
+    '',
+    badge(PAST_TENSE[kind]),
+    to && `to ${destination(to)} `,
+    h('span', 'muted', `by ${by} at `, when(at)),
+    note && h('q', '', note),
+  );
+}

@@ -1,0 +1,198 @@
+// The list of matching messages, a page at a time.
+
+import { get, session } from './api.js';
+import { causeText, inCommon } from './causes.js';
+import { fill, h } from './dom.js';
+import { filterBar, nothingFound } from './filters.js';
+import { clock, counted, number, size } from './format.js';
+import { badge, card, empty, eventually, incomplete, table, when } from './parts.js';
+import { changed, currentFilter, href, messageHref, refresh } from './place.js';
+import { rescueButtons } from './rescue.js';
+
+/** @import { Changes } from './place.js' */
+/** @import { Action, Hit, Page, Report, Visit } from './types.js' */
+
+/** Ticks outlast a turn of the page, but not a change of filter. @type {Set<string>} */
+const ticked = new Set();
+let tickedUnder = '';
+addEventListener('rescued', () => ticked.clear());
+
+/** @param {Visit} visit */
+export function messages({ signal, fresh }) {
+  const filter = currentFilter();
+  if (tickedUnder !== String(filter)) ticked.clear();
+  tickedUnder = String(filter);
+  /** @type {Promise<Page>} */
+  const page = get(
+    'messages',
+    changed(new URLSearchParams(location.search), { fresh: String(fresh) }),
+    signal,
+  );
+  const common =
+    filter.getAll('signature').length === 1 &&
+    h(
+      'div',
+      'reserved',
+      eventually('Looking for what they have in common…', commonCard(filter, signal, fresh)),
+    );
+  return [filterBar(), common, eventually('Searching…', page.then(list))];
+}
+
+/** The last report, so that turning a page does not sample again. @type {[string, Report] | null} */
+let lastReport = null;
+
+/** @param {URLSearchParams} filter @param {AbortSignal} signal @param {boolean} fresh */
+async function commonCard(filter, signal, fresh) {
+  if (fresh || lastReport?.[0] !== String(filter))
+    lastReport = [String(filter), await get('report', filter, signal)];
+  return inCommon(lastReport[1]);
+}
+
+/** A link to this list with another page or order. @param {Changes} changes */
+function turned(changes) {
+  return href('/messages', changed(new URLSearchParams(location.search), changes));
+}
+
+/** @param {Page} page */
+function list(page) {
+  if (!page.total) return [incomplete(page.unreadable), nothingFound(page.unreadable)];
+  if (!page.hits.length)
+    return empty(
+      `There is no page ${page.page}`,
+      h('a', { href: turned({ page: null }) }, 'Go to the first'),
+    );
+  const bar = h('div', 'row');
+  const all = h('input', { type: 'checkbox', 'aria-label': 'Tick this page', 'data-key': 'a' });
+  const boxes = page.hits.map((hit) =>
+    h('input', {
+      type: 'checkbox',
+      value: hit.id,
+      'aria-label': `Tick ${hit.message_id ?? hit.id}`,
+    }),
+  );
+  const sync = () => {
+    for (const box of boxes) box.checked = ticked.has(box.value);
+    all.checked = boxes.every((box) => box.checked);
+    all.indeterminate = !all.checked && boxes.some((box) => box.checked);
+    fill(bar, selection(page, sync));
+  };
+  const tick = (/** @type {HTMLInputElement[]} */ some, /** @type {boolean} */ on) => {
+    for (const box of some) ticked[on ? 'add' : 'delete'](box.value);
+    sync();
+  };
+  all.addEventListener('change', () => tick(boxes, all.checked));
+  for (const box of boxes) box.addEventListener('change', () => tick([box], box.checked));
+  sync();
+
+  const oldestFirst = new URLSearchParams(location.search).get('order') === 'oldest';
+  const died = h(
+    'a',
+    {
+      href: turned({ order: oldestFirst ? null : 'oldest', page: null }),
+      title: 'Reverse the order',
+    },
+    `Died (UTC) ${oldestFirst ? '↑' : '↓'}`,
+  );
+  const headings = [
+    ...(session.allow_replay ? [all] : []),
+    died,
+    'State',
+    'Origin queue',
+    'Reason',
+    'Cause',
+    'Message id',
+    '#Size',
+  ];
+  const rows = page.hits.map((hit, at) => row(hit, boxes[at]));
+  const readAt = h(
+    'button',
+    { class: 'quiet', onclick: refresh, title: 'Search again' },
+    `As of ${clock(page.read_at)} UTC`,
+  );
+  return [
+    incomplete(page.unreadable),
+    card(
+      counted(page.total, 'message'),
+      [bar, pager(page)],
+      table(headings, rows),
+      h('footer', 'row', readAt, pager(page)),
+    ),
+  ];
+}
+
+/** @param {Hit} hit @param {HTMLInputElement | undefined} box */
+function row(hit, box) {
+  return h(
+    'tr',
+    'single',
+    session.allow_replay && h('td', '', box),
+    h(
+      'td',
+      '',
+      h(
+        'a',
+        { href: messageHref(hit.id), 'data-row': true, id: `row-${hit.id}` },
+        when(hit.died_at),
+      ),
+    ),
+    h('td', '', badge(hit.state), hit.copies > 1 && badge(`${hit.copies} copies`, '')),
+    h(
+      'td',
+      { class: 'clip', title: `Drained from ${hit.dlq}` },
+      hit.origin_queue ?? h('span', 'muted', `? → ${hit.dlq}`),
+    ),
+    h('td', 'clip', hit.reason),
+    h('td', { class: 'wide clip', title: hit.cause }, causeText(hit.cause)),
+    h('td', 'mono clip', hit.message_id ?? h('span', 'muted', 'none')),
+    h('td', 'num', size(hit.size)),
+  );
+}
+
+/** What a rescue would take: the ticked messages, or else every match. @param {Page} page @param {() => void} sync */
+function selection(page, sync) {
+  const filter = currentFilter();
+  /** @type {Action[]} */
+  const actions = ['replay', filter.get('state') === 'dismissed' ? 'reopen' : 'dismiss'];
+  if (!ticked.size) {
+    const what = `Every match: ${counted(page.total, 'message')}`;
+    return rescueButtons(actions, () => ({ filter, what }), ` all ${number(page.total)}`);
+  }
+  // The ids alone decide, so that a tick does not slip out of a range such as the last hour.
+  const chosen = changed(new URLSearchParams(), { id: [...ticked], state: filter.getAll('state') });
+  const untick = () => {
+    ticked.clear();
+    sync();
+  };
+  return [
+    h('button', { class: 'quiet', onclick: untick }, 'Untick all'),
+    ...rescueButtons(
+      actions,
+      () => ({ filter: chosen, what: counted(ticked.size, 'ticked message') }),
+      ` ${number(ticked.size)} ticked`,
+    ),
+  ];
+}
+
+/** @param {Page} page */
+function pager({ page, page_size: perPage, total, hits }) {
+  const first = (page - 1) * perPage;
+  const step = (
+    /** @type {number} */ to,
+    /** @type {string} */ key,
+    /** @type {string} */ label,
+  ) =>
+    to >= 1 && (to - 1) * perPage < total
+      ? h(
+          'a',
+          { class: 'button', href: turned({ page: to > 1 ? String(to) : null }), 'data-key': key },
+          label,
+        )
+      : h('button', { disabled: true }, label);
+  return h(
+    'nav',
+    { class: 'row', 'aria-label': 'Paging' },
+    h('span', 'muted', `${number(first + 1)}–${number(first + hits.length)}`),
+    step(page - 1, 'p', 'Previous'),
+    step(page + 1, 'n', 'Next'),
+  );
+}

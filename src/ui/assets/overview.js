@@ -1,0 +1,76 @@
+// The first page: how much died, when, where and why.
+
+import { get } from './api.js';
+import { brokerCards } from './broker.js';
+import { causes, inCommon } from './causes.js';
+import { h } from './dom.js';
+import { filterBar, nothingFound } from './filters.js';
+import { ago, number } from './format.js';
+import { eventually, incomplete } from './parts.js';
+import { currentFilter, filtered } from './place.js';
+import { timeline } from './timeline.js';
+
+/** @import { Report, Visit } from './types.js' */
+
+/** @param {Visit} visit */
+export function overview({ signal }) {
+  /** @type {Promise<Report>} */
+  const report = get('report', currentFilter(), signal);
+  return [
+    filterBar(),
+    eventually(
+      'Reading the archive…',
+      report.then((it) => content(it, signal)),
+    ),
+  ];
+}
+
+/** @param {Report} report @param {AbortSignal} signal */
+function content(report, signal) {
+  const found = report.count > 0;
+  return [
+    incomplete(report.unreadable),
+    found && figures(report),
+    found && timeline(report),
+    h(
+      'div',
+      'columns',
+      h(
+        'div',
+        'stack',
+        found ? [causes(report), inCommon(report)] : nothingFound(report.unreadable),
+      ),
+      h('div', 'stack', brokerCards(report, signal)),
+    ),
+  ];
+}
+
+/** @param {Report} report */
+function figures(report) {
+  const fresh = report.groups.filter((group) => group.new).length;
+  const figure = (/** @type {string} */ value, /** @type {string} */ label) => [
+    h('strong', '', value),
+    h('span', 'muted', label),
+  ];
+  return h(
+    'div',
+    'figures',
+    h(
+      'a',
+      { href: filtered('/messages') },
+      figure(number(report.count), report.count === 1 ? 'dead letter' : 'dead letters'),
+    ),
+    h(
+      'a',
+      { href: filtered('/messages', { state: 'open' }) },
+      figure(number(report.open), 'still open'),
+    ),
+    h('div', '', figure(number(report.group_count), report.group_count === 1 ? 'cause' : 'causes')),
+    h(
+      'div',
+      fresh ? 'alarming' : '',
+      figure(number(fresh), fresh === 1 ? 'new cause' : 'new causes'),
+    ),
+    h('div', '', figure(report.last ? ago(report.last) : '', 'latest death')),
+  );
+}

@@ -1,0 +1,151 @@
+// A rescue after its confirmation: progress, cancelling, and the result.
+
+import { ApiError, get, post } from './api.js';
+import { byId, dialogById, fill, h } from './dom.js';
+import { capitalised, counted, number } from './format.js';
+import { explain, incomplete, notice } from './parts.js';
+import { messageHref, refresh } from './place.js';
+
+/** @import { Child } from './dom.js' */
+/** @import { Job, Setback, Summary } from './types.js' */
+
+const POLL_MS = 400;
+const MAX_NAMED = 6;
+
+/** @param {string} title @param {(Child | Child[])[]} content */
+export function showDialog(title, ...content) {
+  const dialog = fill(
+    dialogById('dialog'),
+    h('h2', { id: 'dialog-title' }, title),
+    h('div', 'stack', ...content),
+  );
+  if (!dialog.open) dialog.showModal();
+}
+
+/** @param {string} label */
+function closeButton(label) {
+  return h('button', { onclick: () => dialogById('dialog').close() }, label);
+}
+
+/** Shows how a rescue ended, over a view that is read afresh. @param {string} title @param {(Child | Child[])[]} content */
+export function announceRescue(title, ...content) {
+  const done = closeButton('Done');
+  showDialog(
+    title,
+    ...content,
+    h('div', 'buttons', h('a', { class: 'button', href: '/history' }, 'History'), done),
+  );
+  done.focus();
+  dispatchEvent(new Event('rescued'));
+  refresh();
+}
+
+/** Follows the running replay to its end, which it reaches whether or not this page stays open. */
+export function watchReplay() {
+  const bar = h('progress', { 'aria-label': 'Messages sent' });
+  const status = h('p', { role: 'status' }, 'Starting…');
+  const complain = (/** @type {unknown} */ error) =>
+    fill(status, h('span', 'waits', explain(error)));
+  // A second click means something else, so it waits until the label says so.
+  const cancel = h(
+    'button',
+    {
+      onclick: (/** @type {MouseEvent} */ event) =>
+        event.detail < 2 && post('cancel').catch(complain),
+    },
+    'Cancel the replay',
+  );
+  const hide = closeButton('Hide');
+  const show = () => {
+    showDialog('Replaying', bar, status, h('div', 'buttons', hide, cancel));
+    hide.focus();
+  };
+  const running = Object.assign(byId('running'), { hidden: false, onclick: show });
+  const end = (/** @type {Child | Child[]} */ content) => {
+    running.hidden = true;
+    announceRescue('Replay', content);
+  };
+  const poll = async () => {
+    try {
+      /** @type {Job} */
+      const { progress, summary, failure } = await get('progress');
+      if (summary || failure)
+        return end(summary ? result(summary) : notice('bad', capitalised(failure ?? '')));
+      Object.assign(bar, {
+        max: Math.max(progress.planned, 1),
+        value: progress.sent + progress.failed,
+      });
+      const remark = progress.cancelled
+        ? 'stopping once what was sent is confirmed'
+        : progress.waiting;
+      fill(
+        status,
+        h('strong', '', number(progress.sent)),
+        ` of ${number(progress.planned)} confirmed by the broker`,
+        progress.failed > 0 && `, ${number(progress.failed)} failed`,
+        remark && ` · ${remark}`,
+      );
+      if (progress.cancelled) fill(cancel, 'Stop now, at the risk of duplicates');
+    } catch (error) {
+      const restarted = error instanceof ApiError && error.status === 401;
+      if (restarted)
+        return end(
+          notice('bad', 'The console was restarted. History shows how far the replay came.'),
+        );
+      complain(error);
+    }
+    setTimeout(poll, POLL_MS);
+  };
+  show();
+  void poll();
+}
+
+/** @param {Summary} summary */
+function result(summary) {
+  const sent = `Sent ${counted(summary.sent, 'message')} in ${summary.seconds.toFixed(1)} s.`;
+  const left =
+    summary.remaining > 0 &&
+    ` ${summary.cancelled ? 'Cancelled' : 'Stopped'} with ${number(summary.remaining)} to go; the same replay goes on from there.`;
+  return [
+    notice(summary.complete ? 'good' : 'warn', h('strong', '', sent), left),
+    summary.stopped && notice('bad', capitalised(summary.stopped)),
+    incomplete(summary.unreadable),
+    ...setbacks('Failed to send', summary.failed),
+    ...setbacks('Skipped', summary.skipped),
+  ];
+}
+
+/** @param {string} verb @param {Setback[]} groups */
+export function setbacks(verb, groups) {
+  return groups.map((group) => {
+    const { messages, cause, owed, named } = group;
+    const headline = `${verb} ${counted(messages, 'message')}: ${cause}`;
+    if (!owed) return h('p', 'muted', `${headline}.`);
+    const links = named
+      .slice(0, MAX_NAMED)
+      .map((name) =>
+        h(
+          'a',
+          { class: 'mono clip', href: messageHref(name.id), target: '_blank' },
+          name.message_id ?? name.id,
+        ),
+      );
+    return notice(
+      'warn',
+      h('strong', '', headline),
+      h('p', '', advice(group)),
+      h(
+        'div',
+        'row',
+        links,
+        messages > links.length && `and ${number(messages - links.length)} more`,
+      ),
+    );
+  });
+}
+
+/** The server's advice is worded for the command line. @param {Setback} setback */
+function advice({ reason, mend }) {
+  if (reason === 'no_destination') return 'Choose “Another queue” to send them.';
+  return mend.includes('--') ? `With dlq-sink replay: ${mend}.` : `${capitalised(mend)}.`;
+}

@@ -1,0 +1,142 @@
+// The shapes of the server's answers, for the type checker. This file is not served.
+
+/** @typedef {'open' | 'replayed' | 'dismissed'} State */
+/** @typedef {'replay' | 'dismiss' | 'reopen'} Action */
+/** @typedef {{queue?: string, exchange?: string}} Destination */
+/** @typedef {{environment: string, archive: string, allow_replay: boolean, replaying: boolean}} Session */
+/** @typedef {{signal: AbortSignal, fresh: boolean}} Visit One showing of one page. */
+
+/**
+ * @typedef {object} Report
+ * @property {string[]} unreadable
+ * @property {number} count
+ * @property {number} open
+ * @property {string | null} last
+ * @property {{start: string, bucket_seconds: number, buckets: number}} timeline
+ * @property {number[]} counts
+ * @property {Record<string, {count: number, open: number}>} dlqs
+ * @property {string} new_since
+ * @property {number} earlier_count
+ * @property {number} group_count
+ * @property {Group[]} groups
+ * @property {{sampled: number, findings: {before: string, code: string, after: string}[]} | null} common
+ */
+
+/**
+ * @typedef {object} Group
+ * @property {string | null} signature
+ * @property {string | null} origin_queue
+ * @property {string | null} reason
+ * @property {string} cause
+ * @property {boolean} new
+ * @property {number} count
+ * @property {number} open
+ * @property {string} first
+ * @property {string} last
+ * @property {string} sample_id
+ * @property {string[]} dlqs
+ * @property {number[]} counts
+ */
+
+/**
+ * @typedef {object} Broker
+ * @property {boolean} has_broker
+ * @property {boolean} has_management
+ * @property {Record<string, number | null>} depths
+ * @property {string | null} trouble
+ * @property {Survey | null} survey
+ * @property {string | null} no_survey
+ */
+
+/**
+ * @typedef {object} Survey
+ * @property {{subject: string, ok: boolean, detail: string}[]} probes
+ * @property {{name: string, problem: string | null}[]} queues
+ * @property {{kind: string, vhost: string, queue: string, cause: string, command: string | null}[]} findings
+ * @property {{queue: string, text: string}[]} notes
+ */
+
+/**
+ * @typedef {object} Hit
+ * @property {string} id
+ * @property {string} dlq
+ * @property {string | null} origin_queue
+ * @property {string | null} reason
+ * @property {string} died_at
+ * @property {string | null} message_id
+ * @property {number} size
+ * @property {string} cause
+ * @property {State} state
+ * @property {number} copies
+ */
+
+/** @typedef {{total: number, page: number, page_size: number, read_at: string, hits: Hit[], unreadable: string[]}} Page */
+
+/**
+ * @typedef {object} Message
+ * @property {Detail} detail
+ * @property {[string, string][]} properties
+ * @property {{state: State | null, copy_ids: string[], history: Event[]}} standing
+ * @property {Body | null} body
+ * @property {string} download
+ * @property {string[]} unreadable
+ */
+
+/**
+ * @typedef {object} Detail
+ * @property {string} id
+ * @property {string} vhost
+ * @property {string} dlq
+ * @property {string} archived_at
+ * @property {string} died_at
+ * @property {number} size
+ * @property {string} cause
+ * @property {string | null} signature
+ * @property {string | null} exception_message
+ * @property {string | null} stack_trace
+ * @property {string} exchange
+ * @property {string} routing_key
+ * @property {{name: string, type: string, value: string}[]} headers
+ * @property {Hop[]} path
+ * @property {string[]} caveats
+ */
+
+/**
+ * @typedef {object} Hop
+ * @property {string | null} exchange
+ * @property {string | null} routing_key
+ * @property {string | null} queue
+ * @property {string} reason
+ * @property {number} count
+ * @property {string | null} time
+ * @property {boolean} is_origin
+ */
+
+/** @typedef {'json' | 'text' | 'hex'} Format */
+/** @typedef {Record<Format, string | null> & {format: Format, json_error: string | null, shown_bytes: number, whole: boolean, unpacked: boolean}} Body */
+/** @typedef {{kind: Action, by: string, at: string, to: Destination | null, note: string | null}} Event */
+
+/**
+ * @typedef {object} Act
+ * @property {string} id
+ * @property {Action} kind
+ * @property {string} by
+ * @property {string} at
+ * @property {string} status
+ * @property {string} selection
+ * @property {string | null} note
+ * @property {number} planned
+ * @property {number} done
+ * @property {number} failed
+ * @property {[Destination, number][]} destinations
+ */
+
+/** @typedef {{reason: string, cause: string, mend: string, owed: boolean, messages: number, named: {id: string, message_id: string | null}[]}} Setback */
+/** @typedef {{to: Destination, messages: number, bytes: number, depth: {messages: number, consumers: number} | null, warning: string | null}} Route */
+/** @typedef {{matched: number, messages: number, routes: Route[], skipped: Setback[], repeated_ids: {count: number}, unreadable: string[]}} ReplayPlan */
+/** @typedef {{matched: number, messages: number, by_dlq: Record<string, number>, unchanged: Record<string, number>, unreadable: string[]}} Dismissal */
+/** @typedef {{ticket: string, replay?: ReplayPlan, dismissal?: Dismissal}} Plan */
+/** @typedef {{complete: boolean, sent: number, remaining: number, seconds: number, cancelled: boolean, stopped: string | null, failed: Setback[], skipped: Setback[], unreadable: string[]}} Summary */
+/** @typedef {{progress: {planned: number, sent: number, failed: number, waiting: string | null, cancelled: boolean}, summary: Summary | null, failure: string | null}} Job */
+
+export {};

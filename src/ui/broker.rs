@@ -1,0 +1,48 @@
+//! What the broker says now: the depth of each DLQ, and the findings of `check`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::http::{Answer, Reply};
+use crate::amqp::{Connector, Error, Gauge};
+use crate::check;
+use crate::config::{BrokerConfig, Config};
+
+/// For queues so new that they have not reported their policies.
+const SURVEY_PATIENCE: Duration = Duration::from_secs(1);
+const MAX_GAUGED_QUEUES: usize = 200;
+
+/// `dlqs` are those in the archive. The survey adds those that have sent it nothing yet.
+pub fn describe(config: &Config, dlqs: Vec<String>) -> Answer {
+    let survey = check::survey_within(config, SURVEY_PATIENCE);
+    let surveyed = survey.iter().flat_map(|survey| &survey.queues);
+    let drained = surveyed.filter(|queue| queue.passed_over.is_none());
+    let mut depths: BTreeMap<_, _> = dlqs.into_iter().map(|name| (name, None)).collect();
+    depths.extend(drained.map(|queue| (queue.name.clone(), queue.messages)));
+    let broker = config.broker().ok();
+    let trouble = broker.and_then(|broker| gauge(broker, &mut depths).err());
+    Reply::json(&json!({
+        "has_broker": broker.is_some(),
+        "has_management": broker.is_some_and(|broker| !broker.management_urls.is_empty()),
+        "depths": depths,
+        "trouble": trouble,
+        "survey": survey.as_ref().ok(),
+        "no_survey": survey.as_ref().err().map(|error| &error.problem),
+    }))
+}
+
+/// Asking the queue itself is fresher than the management API, and works without it.
+fn gauge(broker: &BrokerConfig, depths: &mut BTreeMap<String, Option<u64>>) -> Result<(), String> {
+    let mut gauge = Gauge::new(&Connector::new(broker, "dlq-sink ui")?);
+    for (name, messages) in depths.iter_mut().take(MAX_GAUGED_QUEUES) {
+        match gauge.depth(name) {
+            Ok(depth) => *messages = Some(depth.messages.into()),
+            // It is gone, or lies in another vhost, or is not ours to ask about.
+            Err(Error::ChannelClosed(_)) => {}
+            Err(error) => return Err(format!("cannot ask the broker: {error}")),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,71 @@
+//! One message, and its body as a download.
+
+use std::io::Cursor;
+
+use serde_json::json;
+
+use super::http::{Answer, Refusal, Reply};
+use crate::archive::Archive;
+use crate::archive::id::RecordId;
+use crate::archive::journal::Journal;
+use crate::message::Body;
+use crate::report::detail::Detail;
+use crate::report::preview::{Format, Preview};
+use crate::report::standing::{Effort, Located};
+
+const PREVIEW_BYTES: usize = 64 << 10;
+
+fn find(archive: &Archive, id: RecordId) -> Result<Located, Refusal> {
+    let gone =
+        || Refusal::new(404, format!("the archive has no message {id}; it may have expired"));
+    Located::find(archive, id)?.ok_or_else(gone)
+}
+
+pub fn describe(archive: &Archive, id: RecordId, download_key: &str) -> Answer {
+    let (found, mut journal) = (find(archive, id)?, Journal::default());
+    let standing = found.standing(archive, &mut journal, Effort::Quick);
+    let mut unreadable = Vec::from_iter(standing.unreadable.iter().map(ToString::to_string));
+    let diagnosis = found.record.diagnosis();
+    let detail = Detail::of(&found.record, &diagnosis);
+    // The rest is worth showing even if a large body's own object is lost.
+    let body = body(archive, &found.record.message.body)
+        .map_err(|error| unreadable.push(format!("{error:#}")))
+        .ok();
+    Reply::json(&json!({
+        "properties": detail.properties(),
+        "detail": detail,
+        "standing": standing,
+        "body": body,
+        "download": format!("/download?id={id}&key={download_key}"),
+        "unreadable": unreadable,
+    }))
+}
+
+fn body(archive: &Archive, body: &Body) -> anyhow::Result<serde_json::Value> {
+    let preview = Preview::read(archive.open_body(body)?, PREVIEW_BYTES)?;
+    let format = preview.format();
+    Ok(json!({
+        "format": format,
+        "json": (format == Format::Json).then(|| preview.render(Format::Json)),
+        "text": preview.render(Format::Text),
+        "hex": preview.render(Format::Hex),
+        "json_error": preview.json_error(),
+        "shown_bytes": preview.bytes.len(),
+        "whole": preview.whole,
+        "unpacked": preview.unpacked,
+    }))
+}
+
+/// Neither its type nor its name comes from the message, so nothing will open it as a page.
+pub fn download(archive: &Archive, id: RecordId) -> Answer {
+    let body = find(archive, id)?.record.message.body;
+    Ok(Reply {
+        content_type: "application/octet-stream",
+        file_name: Some(format!("{id}.bin")),
+        length: body.size(),
+        body: match body {
+            Body::Inline(bytes) => Box::new(Cursor::new(bytes)),
+            Body::Object(blob) => Box::new(archive.open_blob(&blob)?),
+        },
+    })
+}

@@ -1,0 +1,146 @@
+//! Which request gets which answer.
+
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, Sender};
+use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
+
+use super::guard::Guard;
+use super::http::{Answer, Asked, Query, Refusal, Reply};
+use super::pages::Pages;
+use super::rescue::Rescues;
+use super::{assets, broker, message};
+use crate::archive::Archive;
+use crate::archive::journal::{Act, Journal};
+use crate::config::Config;
+use crate::report::{Options, Report};
+
+/// Each scan takes memory, and a browser abandons them faster than they end.
+const MAX_SCANS: usize = 3;
+const SCAN_PATIENCE: Duration = Duration::from_secs(60);
+const MAX_GROUPS: usize = 100;
+const TIMELINE_BUCKETS: usize = 120;
+/// Without a `since`, a cause is new if it first occurred within this time.
+const NEW_FOR: SignedDuration = SignedDuration::from_hours(24);
+const MAX_ACTS: usize = 500;
+
+pub struct Routes {
+    config: Config,
+    archive: Archive,
+    guard: Guard,
+    allow_replay: bool,
+    pages: Pages,
+    pub rescues: Rescues,
+    scans: (Sender<()>, Receiver<()>),
+}
+
+impl Routes {
+    pub fn new(config: &Config, guard: Guard, allow_replay: bool) -> anyhow::Result<Self> {
+        let archive = Archive::open(&config.archive)?;
+        Ok(Routes {
+            rescues: Rescues::new(config.clone(), archive.clone()),
+            config: config.clone(),
+            archive,
+            guard,
+            allow_replay,
+            pages: Pages::default(),
+            scans: crossbeam_channel::bounded(MAX_SCANS),
+        })
+    }
+
+    pub fn answer(&self, asked: &mut Asked) -> Answer {
+        self.guard.check_sender(asked)?;
+        let (path, mut query) = (asked.path().to_owned(), asked.query());
+        let Some(call) = path.strip_prefix("/api/") else {
+            return match (asked.method(), path.as_str()) {
+                ("GET", "/download") => {
+                    let id = query.require("id")?;
+                    self.guard.check_download_key(id, &query.require::<String>("key")?)?;
+                    message::download(&self.archive, id)
+                }
+                ("GET" | "HEAD", _) => assets::find(&path).ok_or_else(not_found),
+                _ => Err(not_found()),
+            };
+        };
+        self.guard.check_token(asked)?;
+        match asked.method() {
+            "GET" => self.read(call, query),
+            "POST" if self.allow_replay => self.change(call, asked),
+            "POST" => {
+                Err(Refusal::new(403, "the console is read-only; start it with --allow-replay"))
+            }
+            _ => Err(not_found()),
+        }
+    }
+
+    fn read(&self, call: &str, mut query: Query) -> Answer {
+        match call {
+            "session" => Reply::json(&json!({
+                "environment": self.config.environment,
+                "archive": self.archive.store.locate(""),
+                "allow_replay": self.allow_replay,
+                "replaying": self.rescues.is_running(),
+            })),
+            "report" => self.scan(|| self.report(&query)),
+            "messages" => {
+                self.scan(|| self.pages.page(&self.archive, query, self.rescues.changes()))
+            }
+            "message" => {
+                let id = query.require("id")?;
+                message::describe(&self.archive, id, &self.guard.download_key(id))
+            }
+            "broker" => broker::describe(&self.config, query.take_all("dlq")),
+            "history" => self.history(),
+            "progress" => self.rescues.progress(),
+            _ => Err(not_found()),
+        }
+    }
+
+    fn change(&self, call: &str, asked: &mut Asked) -> Answer {
+        match call {
+            "plan" => asked.json().and_then(|wish| self.scan(|| self.rescues.plan(wish))),
+            "confirm" => self.rescues.confirm(asked.json()?),
+            "cancel" => self.rescues.cancel(),
+            _ => Err(not_found()),
+        }
+    }
+
+    fn scan(&self, work: impl FnOnce() -> Answer) -> Answer {
+        struct Turn<'a>(&'a Receiver<()>);
+        impl Drop for Turn<'_> {
+            fn drop(&mut self) {
+                let _ = self.0.recv();
+            }
+        }
+        let busy = |_| Refusal::new(503, "earlier searches are still running; try again shortly");
+        self.scans.0.send_timeout((), SCAN_PATIENCE).map_err(busy)?;
+        let _turn = Turn(&self.scans.1);
+        work()
+    }
+
+    fn report(&self, query: &Query) -> Answer {
+        let filter = query.filter()?;
+        let options = Options {
+            group_by: &[],
+            new_since: Some(filter.since.map_or(Timestamp::now() - NEW_FOR, |since| since.0)),
+            limit: MAX_GROUPS,
+            max_buckets: TIMELINE_BUCKETS,
+            progress: &|_, _| (),
+        };
+        Reply::json(&Report::build(&self.archive, &filter, &options)?)
+    }
+
+    fn history(&self) -> Answer {
+        let journal = Journal::load(&self.archive)?;
+        Reply::json(&json!({
+            "total": journal.acts().count(),
+            "acts": Vec::from_iter(journal.acts().rev().take(MAX_ACTS).map(Act::overview)),
+            "unreadable": Vec::from_iter(journal.unreadable.iter().map(ToString::to_string)),
+        }))
+    }
+}
+
+fn not_found() -> Refusal {
+    Refusal::new(404, "there is no such page")
+}

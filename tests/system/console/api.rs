@@ -1,0 +1,76 @@
+//! Paging and rescues, without a browser.
+
+use rig::wait_for;
+use serde_json::{Value, json};
+
+use super::{Console, Scene};
+use crate::support::{Dlq, numbered};
+
+fn ids(hits: &[Value]) -> Vec<&Value> {
+    hits.iter().map(|hit| &hit["id"]).collect()
+}
+
+fn summary(console: &Console) -> Value {
+    wait_for("the replay to end", || !console.get("progress")["summary"].is_null());
+    console.get("progress")["summary"].take()
+}
+
+#[test]
+fn pages_follow_the_order_of_search_and_turning_one_reads_nothing() {
+    let mut dlq = Dlq::classic();
+    dlq.fill(numbered(0..20_150));
+    let (sink, link) = dlq.faulty_s3_sink();
+    sink.drain();
+    let (console, mut all) = (Console::start(&sink, &[]), sink.search(&[]));
+    let assert_page = |all: &[Value], order: &str, number: usize| {
+        let page = console.get(&format!("messages?order={order}&page={number}"));
+        let expected = all.chunks(100).nth(number - 1).unwrap_or_default();
+        assert_eq!(ids(page["hits"].as_array().unwrap()), ids(expected), "page {number}");
+        assert_eq!(page["total"], all.len());
+    };
+    assert_page(&all, "oldest", 1);
+    let requests = link.requests().len();
+    [2, 3, 100, 2].into_iter().for_each(|number| assert_page(&all, "oldest", number));
+    assert_eq!(link.requests().len(), requests);
+    // On into the next scan, back, and past the end.
+    [101, 202, 100, 203, 9999].into_iter().for_each(|number| assert_page(&all, "oldest", number));
+    all.reverse();
+    assert_page(&all, "newest", 150);
+}
+
+#[test]
+fn a_confirmation_carries_out_the_plan_that_was_shown_and_only_once() {
+    let scene = Scene::rejecting(&[]).failing("timeout", 3, 1);
+    let console = Console::rescuing(&scene.sink);
+    let plan = console.post("plan", json!({"action": "replay", "filter": ""}));
+    let mut scene = scene.failing("later", 2, 0);
+    assert_eq!((&plan["replay"]["messages"], scene.delivered()), (&json!(3), 0));
+
+    let confirmation = json!({"ticket": plan["ticket"]});
+    console.post("confirm", confirmation.clone());
+    assert_eq!(summary(&console)["sent"], 3);
+    assert_eq!(console.call("confirm", &confirmation.to_string()).0, 409);
+    assert_eq!((scene.delivered(), scene.in_state("open")), (3, 2));
+
+    // A filter that is not understood must not widen into everything.
+    let misspelt = json!({"action": "replay", "filter": "signatur=1"});
+    assert_eq!(console.call("plan", &misspelt.to_string()).0, 400);
+    assert_eq!(console.call("plan", r#"{"action":"dismiss","filter":""}"#).0, 400);
+}
+
+#[test]
+fn stopping_the_console_cancels_its_replay_and_records_what_was_sent() {
+    let mut scene = Scene::rejecting(&[]).failing("timeout", 500, 1);
+    let mut console = Console::rescuing(&scene.sink);
+    let slow = console.post("plan", json!({"action": "replay", "filter": "", "rate": 2}));
+    console.post("confirm", json!({"ticket": slow["ticket"]}));
+    wait_for("the first message", || scene.delivered() > 0);
+    let second = console.post("plan", json!({"action": "replay", "filter": ""}));
+    assert_eq!(console.call("confirm", &json!({"ticket": second["ticket"]}).to_string()).0, 409);
+
+    console.daemon.signal("INT");
+    assert_eq!(console.daemon.wait().code(), Some(2));
+    assert_eq!(scene.in_state("replayed") as u64, scene.delivered());
+    let acts = scene.sink.run(&["replay", "--history", "--json"]).ok().json_lines();
+    assert_eq!(acts[0]["status"], "cancelled");
+}
