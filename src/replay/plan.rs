@@ -15,10 +15,11 @@ use crate::amqp::{Depth, Error, Gauge};
 use crate::archive::id::RecordId;
 use crate::archive::journal::{Destination, IdSet, Journal, Kind, State};
 use crate::archive::record::{Place, Record};
-use crate::message::lossy_prefix;
 use crate::search::{Filter, Search};
 
-const MAX_SAMPLE_BYTES: usize = 4096;
+const MAX_SAMPLE_CHARS: usize = 300;
+/// A sample of a longer body starts this far ahead of the first change.
+const SAMPLE_CONTEXT_CHARS: usize = 40;
 
 /// It fixes the messages: what is archived later is no part of the replay.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -57,7 +58,7 @@ pub struct Route {
     pub warning: Option<String>,
 }
 
-/// The start of a body, before and after the transform.
+/// A body around its first change, before and after the transform.
 #[derive(Clone, Debug, Serialize)]
 pub struct Sample {
     pub id: RecordId,
@@ -70,6 +71,21 @@ struct Sendable {
     to: Destination,
     size: u64,
     changed: Option<Sample>,
+}
+
+impl Sample {
+    fn of(id: RecordId, before: &str, after: &str) -> Self {
+        let same = before.chars().zip(after.chars()).take_while(|(a, b)| a == b).count();
+        let fits = before.len().max(after.len()) <= MAX_SAMPLE_CHARS;
+        let skipped = if fits { 0 } else { same.saturating_sub(SAMPLE_CONTEXT_CHARS) };
+        let [before, after] = [before, after].map(|text| {
+            let mut rest = text.chars().skip(skipped);
+            let shown: String = rest.by_ref().take(MAX_SAMPLE_CHARS).collect();
+            let mark = |cut: bool| if cut { "…" } else { "" };
+            format!("{}{shown}{}", mark(skipped > 0), mark(rest.next().is_some()))
+        });
+        Sample { id, before, after }
+    }
 }
 
 impl Replayer {
@@ -237,10 +253,8 @@ pub(super) fn unless_superseded(superseded: &IdSet, copies: &[RecordId]) -> Resu
 
 fn sendable(preparer: &Preparer, record: &Record) -> Result<Sendable, Setback> {
     let message = preparer.prepare(record)?;
-    let start = |bytes| lossy_prefix(bytes, MAX_SAMPLE_BYTES).into_owned();
     let changed = message.body.before.as_deref().and_then(|before| {
-        let after = message.body.now.inline()?;
-        Some(Sample { id: record.id, before: start(before), after: start(after) })
+        Some(Sample::of(record.id, before, str::from_utf8(message.body.now.inline()?).ok()?))
     });
     Ok(Sendable { size: message.body.now.size(), to: message.to, changed })
 }

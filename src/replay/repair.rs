@@ -27,8 +27,8 @@ pub struct Repair {
 
 pub struct Repaired<'a> {
     pub now: Cow<'a, Body>,
-    /// Only if the transform changed it.
-    pub before: Option<Vec<u8>>,
+    /// Only if the transform changed it: the original, spaced like the result.
+    pub before: Option<String>,
 }
 
 impl Repair {
@@ -59,12 +59,12 @@ impl Repair {
             Reason::NotJson.because("the body is not JSON, or is nested too deeply")
         })?;
         if let Some(program) = &self.transform
-            && let Some(after) = transform(program, &bytes)?
+            && let Some((before, after)) = transform(program, &bytes)?
         {
             json = serde_json::from_str(&after)
                 .map_err(|_| Reason::TransformFailed.because("--transform did not give JSON"))?;
             repaired =
-                Repaired { now: Cow::Owned(Body::Inline(after.into())), before: Some(bytes) };
+                Repaired { now: Cow::Owned(Body::Inline(after.into())), before: Some(before) };
         }
         if let Some(Err(error)) = self.schema.as_ref().map(|schema| schema.validate(&json)) {
             let (at, why) = (error.instance_path(), error.masked());
@@ -74,8 +74,8 @@ impl Repair {
     }
 }
 
-/// `None` if it changes nothing, so that such a body keeps its exact bytes.
-fn transform(program: &Program, body: &[u8]) -> Result<Option<String>, Setback> {
+/// Before and after; `None` if it changes nothing, so that such a body keeps its exact bytes.
+fn transform(program: &Program, body: &[u8]) -> Result<Option<(String, String)>, Setback> {
     let failed = |what: String| Err(Reason::TransformFailed.because(format!("--transform {what}")));
     let input = jaq_json::read::parse_single(body).map_err(|it| Reason::NotJson.because(it))?;
     let before = input.to_string();
@@ -88,7 +88,9 @@ fn transform(program: &Program, body: &[u8]) -> Result<Option<String>, Setback> 
         },
         // A misspelt path gives null, which would replace the message with nothing.
         (None | Some(Ok(Val::Null)), _) => failed("gave null or no value".to_owned()),
-        (Some(Ok(output)), None) => Ok(Some(output.to_string()).filter(|after| *after != before)),
+        (Some(Ok(output)), None) => {
+            Ok(Some((before, output.to_string())).filter(|it| it.0 != it.1))
+        }
         _ => failed("gave more than one value".to_owned()),
     }
 }

@@ -80,7 +80,7 @@ impl Reason {
             Reason::AlreadyReplayed => "--again sends them once more",
             Reason::Dismissed => "--state dismissed sends them all the same",
             Reason::Superseded => "replay the newer dead letters instead",
-            Reason::OverLimit => "the same command sends the next ones",
+            Reason::OverLimit => "a rerun takes the next ones that are open",
             Reason::Foreign => "replay them with the configuration of that environment and vhost",
             Reason::NoDestination => {
                 "name a queue with --to-queue, or use --to-original-exchange or --to-exchange"

@@ -19,7 +19,7 @@ use crate::replay::{Monitor, Plan, Replayer, Summary};
 pub use arguments::Arguments;
 
 const REDRAW_INTERVAL: Duration = Duration::from_millis(100);
-/// Without a terminal, a wait that keeps coming back is told no more often than this.
+/// A wait that keeps coming back is told no more often than this.
 const REMINDER_INTERVAL: Duration = Duration::from_secs(60);
 
 pub fn execute(config: &Config, arguments: &Arguments) -> anyhow::Result<Outcome> {
@@ -95,13 +95,13 @@ fn run_watched(replayer: &Replayer, plan: &Plan) -> anyhow::Result<Summary> {
             }
             bar.set_length(progress.planned);
             bar.set_position(progress.sent + progress.failed);
-            bar.set_message(printable(&text::status(&progress)).into_owned());
-            if let Some(waiting) = progress.waiting.filter(|_| bar.is_hidden())
+            bar.set_message(text::status(&progress));
+            if let Some(waiting) = progress.waiting
                 && told
                     .as_ref()
                     .is_none_or(|it| it.0 != waiting || it.1.elapsed() > REMINDER_INTERVAL)
             {
-                complain(&waiting);
+                bar.suspend(|| complain(&waiting));
                 told = Some((waiting, Instant::now()));
             }
         };

@@ -9,9 +9,6 @@ use crate::cli::terminal::count;
 use crate::replay::{Name, Plan, Progress, Route, Setbacks, Summary};
 
 const MAX_NAMED: usize = 10;
-const MAX_SAMPLE_CHARS: usize = 300;
-/// A sample starts this far ahead of the first change.
-const SAMPLE_CONTEXT_CHARS: usize = 60;
 const NO_MATCH: &str = "No message matches.";
 
 pub const STOPPING: &str = "stopping once what was sent is confirmed and recorded; \
@@ -33,11 +30,8 @@ pub fn plan(plan: &Plan) -> Vec<String> {
     if let Some(sample) = &plan.sample {
         let changed = count(plan.transformed, "body", "bodies");
         lines.push(format!("The transform changes {changed}, such as {}:", sample.id));
-        let same = sample.before.chars().zip(sample.after.chars()).take_while(|(a, b)| a == b);
-        let fits = sample.before.len().max(sample.after.len()) <= MAX_SAMPLE_CHARS;
-        let skipped = if fits { 0 } else { same.count().saturating_sub(SAMPLE_CONTEXT_CHARS) };
-        lines.push(format!("  before  {}", excerpt(&sample.before, skipped)));
-        lines.push(format!("  after   {}", excerpt(&sample.after, skipped)));
+        lines.push(format!("  before  {}", sample.before));
+        lines.push(format!("  after   {}", sample.after));
     }
     let repeated = &plan.repeated_ids;
     if repeated.count > 0 {
@@ -61,13 +55,6 @@ fn route(route: &Route) -> impl Iterator<Item = String> {
         (HumanCount(route.messages).to_string(), ByteSize(route.bytes).to_string());
     let warning = route.warning.iter().map(|warning| format!("{:24}warning: {warning}", ""));
     std::iter::once(format!("{number:>11} {size:>10}  to {}{now}", route.to)).chain(warning)
-}
-
-fn excerpt(text: &str, skipped: usize) -> String {
-    let mut rest = text.chars().skip(skipped);
-    let shown: String = rest.by_ref().take(MAX_SAMPLE_CHARS).collect();
-    let mark = |cut: bool| if cut { "…" } else { "" };
-    format!("{}{shown}{}", mark(skipped > 0), mark(rest.next().is_some()))
 }
 
 fn setbacks(verb: &str, setbacks: &Setbacks) -> Vec<String> {
@@ -94,7 +81,8 @@ fn abridged(lines: impl Iterator<Item = String>, total: u64, indent: &str) -> Ve
 
 pub fn status(progress: &Progress) -> String {
     let failed = (progress.failed > 0).then(|| format!("{} failed", HumanCount(progress.failed)));
-    failed.iter().chain(&progress.waiting).map(|part| format!("· {part}")).join(" ")
+    let waiting = progress.waiting.as_ref().map(|_| "waiting".to_owned());
+    failed.iter().chain(&waiting).map(|part| format!("· {part}")).join(" ")
 }
 
 pub fn summary(summary: &Summary) -> Vec<String> {
@@ -120,7 +108,7 @@ pub fn summary(summary: &Summary) -> Vec<String> {
         let (how, left) =
             (if summary.cancelled { "Cancelled" } else { "Stopped" }, summary.remaining);
         lines.push(format!(
-            "{how} with {} to go. The same command goes on from here.",
+            "{how} with {} to go. A rerun sends those that are still open.",
             messages(left)
         ));
     }

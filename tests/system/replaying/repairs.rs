@@ -30,7 +30,9 @@ fn a_transform_rewrites_json_and_the_archive_keeps_the_original() {
     ]);
     let transform = ["--transform", r#".in //= "€""#];
     let plan = scene.sink.run(&[&["replay"], &transform[..]].concat()).ok();
-    assert_says(plan.text(), &["changes 2 bodies", broken, fixed]);
+    assert_says(plan.text(), &["changes 2 bodies", &broken.replace(' ', ""), fixed]);
+    let far_in = scene.plan(&[&transform[..], &["--message-id", "large"]].concat());
+    assert_eq!(far_in["sample"]["after"], format!(r#"…{}","in":"€"}}"#, &padding[..39]));
 
     let summary = scene.summary(&transform, 2);
     let skipped = [("not_json", vec!["text", "deep"]), ("transform_failed", vec!["list"])];
