@@ -1,13 +1,19 @@
 //! `cargo bench -- [SUITE...]`: the product beside its peers, in one run. See docs/benchmarks.md.
 
+mod commands;
 mod drain;
 mod replay;
 mod search;
 mod soak;
 mod support;
 
-const SUITES: [(&str, fn()); 4] =
-    [("drain", drain::run), ("search", search::run), ("replay", replay::run), ("soak", soak::run)];
+const SUITES: [(&str, fn()); 5] = [
+    ("drain", drain::run),
+    ("search", search::run),
+    ("replay", replay::run),
+    ("commands", commands::run),
+    ("soak", soak::run),
+];
 
 fn main() {
     for (name, value) in rig::ObjectStore::ENVIRONMENT {

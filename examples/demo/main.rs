@@ -1,9 +1,10 @@
-//! `cargo run --example demo`: two orders die, dlq-sink archives them, and they are found again.
+//! `cargo run --example demo`: two orders die, are archived and found again, and one is replayed.
 //!
 //! It starts a RabbitMQ and a MinIO of its own, and stops them afterwards.
 
 mod orders;
 
+use std::io::{IsTerminal, stdin};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
@@ -24,10 +25,11 @@ fn main() -> Result<ExitCode> {
         .with_variable(BE_THE_SINK, "1")
         .with("environment", "demo")
         .draining(&broker.url(), &[DLQ])
+        .with("broker.management_url", format!("http://127.0.0.1:{}", broker.management_port))
         .in_s3(store.port);
 
     step(&format!("The order service handles {ORDERS} orders"));
-    let service = OrderService::start(&broker.url())?;
+    let mut service = OrderService::start(&broker.url())?;
     let orders = (1..=ORDERS).map(|number| service.place(number)).collect::<Result<Vec<_>>>()?;
     service.work(orders.len())?;
     broker.client().wait_until_ready(DLQ, 2);
@@ -36,6 +38,7 @@ fn main() -> Result<ExitCode> {
     show(&sink, &["run", "--until-empty"])?;
 
     step("They are found again");
+    show(&sink, &["report"])?;
     show(&sink, &["search"])?;
     let hits = sink.search(&[]);
     let id_of = |order: usize| {
@@ -50,7 +53,29 @@ fn main() -> Result<ExitCode> {
         id_of(17)?,
         body.len()
     );
+
+    step("The fix is deployed, and order 13 is replayed");
+    service.accepts_guests = true;
+    show(&sink, &["replay", "--message-id", "order-13"])?;
+    show(&sink, &["replay", "--message-id", "order-13", "--yes"])?;
+    service.work(1)?;
+    show(&sink, &["search", "--state", "open"])?;
+
+    step("The web console");
+    offer_console(&sink)?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn offer_console(sink: &Sink) -> Result<()> {
+    if !stdin().is_terminal() {
+        println!("Run the demo in a terminal to open `dlq-sink ui` on this archive.");
+        return Ok(());
+    }
+    let console = sink.spawn(&["ui", "--allow-replay", "--listen", "127.0.0.1:0"]);
+    console.wait_for_log("Ctrl-C");
+    println!("\n$ dlq-sink ui --allow-replay\n{}\nPress Enter to end the demo.", console.log());
+    stdin().read_line(&mut String::new())?;
+    Ok(())
 }
 
 fn step(title: &str) {
