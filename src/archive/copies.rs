@@ -21,7 +21,10 @@ pub fn fold<E>(
     // Messages that may yet come back, by the session of their newest copy.
     let mut open: Vec<(&str, Vec<usize>)> = Vec::new();
     let mut seen: HashMap<(&str, u64), usize> = HashMap::new();
-    for (index, delivery) in alike.iter().enumerate() {
+    // A first delivery came first, whatever the clocks of two hosts say.
+    let mut order: Vec<_> = alike.iter().enumerate().collect();
+    order.sort_by_key(|(_, delivery)| delivery.redelivered);
+    for (index, delivery) in order {
         let session = &*delivery.session;
         // One delivery is stored twice when a batch is split after a write that did succeed.
         if let Some(&message) = seen.get(&(session, delivery.sequence)) {
