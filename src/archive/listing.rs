@@ -9,7 +9,6 @@ use super::keys::{self, BatchKey, QueuePath};
 use crate::parallel;
 use crate::store::{Listing, Object, StoreError};
 
-const LISTERS: usize = 32;
 /// A page holds 1000 keys, which leaves a range room for some that were not expected.
 const KEYS_PER_RANGE: usize = 950;
 
@@ -53,7 +52,7 @@ impl Archive {
         let top = self.store.list(Listing::shallow(keys::MESSAGES))?;
         let (mut objects, mut queues) = (top.objects, Vec::new());
         let list = |vhost: &String| self.store.list(Listing::shallow(vhost));
-        parallel::for_each(&top.folders, LISTERS, list, |_, page| {
+        parallel::for_each(&top.folders, self.readers, list, |_, page| {
             page.map(|page| {
                 objects.extend(page.objects);
                 queues.extend(page.folders);
@@ -67,7 +66,7 @@ impl Archive {
                 .list_page(Listing { after: start(folder).as_deref(), ..Listing::all(folder) })
         };
         let mut unfinished = Vec::new();
-        parallel::for_each(&queues, LISTERS, first_page, |folder, page| {
+        parallel::for_each(&queues, self.readers, first_page, |folder, page| {
             page.map(|page| {
                 if page.resume.is_some() {
                     let after = page.objects.last().map(|last| last.key.clone()).or(start(folder));
@@ -77,6 +76,23 @@ impl Archive {
             })
         })?;
         Ok(Started { archive: self, objects, unfinished })
+    }
+
+    /// Streams a listing, asking for each page only when it is needed.
+    pub fn objects<'a>(
+        &'a self,
+        listing: Listing<'a>,
+    ) -> impl Iterator<Item = Result<Object, StoreError>> + 'a {
+        let mut next: Option<Option<String>> = Some(None);
+        let pages = std::iter::from_fn(move || {
+            let resume = next.take()?;
+            let page = self.store.list_page(Listing { resume: resume.as_deref(), ..listing });
+            Some(page.map(|page| {
+                next = page.resume.map(Some);
+                page.objects
+            }))
+        });
+        pages.flatten_ok()
     }
 }
 
@@ -92,7 +108,7 @@ impl Started<'_> {
         let split = |rest: &Stretch| rest.split(&expected);
         let stretches: Vec<_> = self.unfinished.iter().flat_map(split).collect();
         let list = |stretch: &Stretch| stretch.list(self.archive);
-        parallel::for_each(&stretches, LISTERS, list, |_, objects| {
+        parallel::for_each(&stretches, self.archive.readers, list, |_, objects| {
             objects.map(|objects| self.objects.extend(objects))
         })?;
         Ok(self.objects.into_iter().map(Listed::parse).partition_result())
@@ -123,24 +139,5 @@ impl Stretch {
             _ => true,
         };
         archive.objects(listing).take_while(is_inside).collect()
-    }
-}
-
-impl Archive {
-    /// Streams a listing, asking for each page only when it is needed.
-    pub fn objects<'a>(
-        &'a self,
-        listing: Listing<'a>,
-    ) -> impl Iterator<Item = Result<Object, StoreError>> + 'a {
-        let mut next: Option<Option<String>> = Some(None);
-        let pages = std::iter::from_fn(move || {
-            let resume = next.take()?;
-            let page = self.store.list_page(Listing { resume: resume.as_deref(), ..listing });
-            Some(page.map(|page| {
-                next = page.resume.map(Some);
-                page.objects
-            }))
-        });
-        pages.flatten_ok()
     }
 }

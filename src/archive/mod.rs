@@ -15,8 +15,9 @@ pub mod view;
 
 use std::io::{Cursor, Read};
 
-use crate::config::ArchiveConfig;
+use crate::config::{ArchiveConfig, Location};
 use crate::message::{Blob, Body, Message};
+use crate::parallel;
 use crate::store::{Content, ErrorKind, Listing, Store, StoreError};
 use id::RecordId;
 use keys::BatchKey;
@@ -49,11 +50,17 @@ pub struct Inventory {
 #[derive(Clone)]
 pub struct Archive {
     pub store: Store,
+    /// How many reads to keep in flight. S3 is slow to send a first byte, and a disk is not.
+    pub readers: usize,
 }
 
 impl Archive {
     pub fn open(config: &ArchiveConfig) -> anyhow::Result<Self> {
-        Ok(Archive { store: Store::open(config)? })
+        let readers = match config.url {
+            Location::S3 { .. } => 32,
+            Location::Directory(_) => (2 * parallel::cores()).min(32),
+        };
+        Ok(Archive { store: Store::open(config)?, readers })
     }
 
     /// Proves that the store takes writes now.

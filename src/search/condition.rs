@@ -94,6 +94,9 @@ fn syntax(error: &load::Error<&str>) -> String {
 }
 
 fn is_too_deep(json: &[u8]) -> bool {
+    if memchr::memchr3_iter(b'[', b'{', b'(', json).nth(MAX_JSON_DEPTH).is_none() {
+        return false;
+    }
     let (mut depth, mut in_string, mut bytes) = (0, false, json.iter());
     while let Some(byte) = bytes.next() {
         match byte {

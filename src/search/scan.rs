@@ -8,7 +8,7 @@ use jiff::SignedDuration;
 use super::examine::{Examiner, Part};
 use super::folding::{Folded, Lookalikes};
 use super::{Coverage, Hit, Search};
-use crate::archive::index::{Catalog, REQUESTS};
+use crate::archive::index::Catalog;
 use crate::archive::journal::Journal;
 use crate::archive::listing::Listed;
 use crate::archive::record::Record;
@@ -53,8 +53,8 @@ pub fn run(
     let examiner = Examiner::new(archive, criteria, &journal, &folded, with_records);
     let largest = parts.iter().map(|part| part.block.inline_bytes).max().unwrap_or(0);
     let readers = match with_records {
-        true => (RECORD_BUDGET_BYTES / largest.max(1)).clamp(2, REQUESTS as u64) as usize,
-        false => REQUESTS,
+        true => ((RECORD_BUDGET_BYTES / largest.max(1)) as usize).clamp(2, archive.readers),
+        false => archive.readers,
     };
     let examine = |part: &Part| examiner.examine(part);
     scan.for_each_part(&mut parts, readers, examine, |scan, part, findings| {
@@ -79,7 +79,7 @@ impl Scan<'_> {
         self.total += batches.iter().map(|batch| u64::from(batch.key.records)).sum::<u64>();
         let mut parts = Vec::new();
         let read = |batch| Part::read(archive, criteria, batch);
-        let Ok(()) = parallel::for_each(batches, REQUESTS, read, |batch, part| {
+        let Ok(()) = parallel::for_each(batches, archive.readers, read, |batch, part| {
             match part {
                 Ok(part) => parts.push(part),
                 Err(error) => self.coverage.unreadable.push(error),
@@ -98,7 +98,7 @@ impl Scan<'_> {
         let mut twins = Vec::new();
         if !lookalikes.is_empty() {
             let read = |part: &Part| lookalikes.twins_in(archive, &part.block);
-            self.for_each_part(parts, REQUESTS, read, |_, _, found| twins.extend(found));
+            self.for_each_part(parts, archive.readers, read, |_, _, found| twins.extend(found));
         }
         Folded::new(archive, twins, &mut self.coverage.unreadable)
     }

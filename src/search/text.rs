@@ -6,7 +6,7 @@ use regex::bytes::{Regex, RegexBuilder};
 
 use super::filter::BadFilter;
 use crate::message::properties::Properties;
-use crate::message::table::{Table, Value};
+use crate::message::table::{Array, Table, Value};
 
 /// A stream is searched in windows that overlap by this much, which bounds a match's length there.
 const OVERLAP_BYTES: usize = 64 << 10;
@@ -20,8 +20,9 @@ const MAX_DEPTH: u8 = 32;
 
 pub struct Text {
     pattern: Regex,
-    /// It cannot match inside a number or a flag, so encoded properties must hold it as it is.
-    only_in_strings: bool,
+    is_regex: bool,
+    /// It could be part of a number or a flag, written out.
+    may_be_scalar: bool,
 }
 
 impl Text {
@@ -37,8 +38,8 @@ impl Text {
             BadFilter(format!("TEXT is not a usable regular expression: {cause}"))
         })?;
         let may_be_scalar = text.bytes().all(|byte| b"0123456789.-+eE".contains(&byte))
-            || ["true", "false", "null"].iter().any(|word| pattern.is_match(word.as_bytes()));
-        Ok(Text { pattern, only_in_strings: !is_regex && !may_be_scalar })
+            || ["true", "false"].iter().any(|word| pattern.is_match(word.as_bytes()));
+        Ok(Text { pattern, is_regex, may_be_scalar })
     }
 
     /// Also where JSON's escapes hide it: many encoders write `é` as `\u00e9`.
@@ -71,7 +72,9 @@ impl Text {
 
     /// In values only: every dead letter has a header named `x-death`.
     pub fn is_in_properties(&self, encoded: &[u8]) -> bool {
-        if self.only_in_strings && !self.is_in(encoded) {
+        // Strings are encoded as they are, so one look at the whole rules out a literal in them all.
+        let in_strings = self.is_regex || has_escapes(encoded) || self.pattern.is_match(encoded);
+        if !in_strings && !self.may_be_scalar {
             return false;
         }
         let Some(all) = Properties::parse(encoded) else { return self.is_in(encoded) };
@@ -87,30 +90,35 @@ impl Text {
             all.expiration,
             all.cluster_id,
         ];
-        let numbers = [all.timestamp, all.priority.map(u64::from)];
-        strings.into_iter().flatten().any(|value| self.is_in(value))
-            || numbers.into_iter().flatten().any(|value| self.is_in(value.to_string().as_bytes()))
-            || self.is_in_table(all.headers(), 0)
+        let numbers =
+            [all.timestamp.map(Value::Timestamp), all.priority.map(|it| Value::Int(it.into()))];
+        let strings = strings.map(|text| text.map(Value::Text));
+        let values = strings.into_iter().chain(numbers).chain([all.headers.map(Value::Table)]);
+        values.flatten().any(|value| self.is_in_value(value, in_strings, 0))
     }
 
-    fn is_in_table(&self, table: Table, depth: u8) -> bool {
-        let mut unread = table.0;
-        let found = table.entries().any(|entry| {
-            unread = &unread[entry.encoded.len()..];
-            self.is_in_value(entry.value, depth + 1)
-        });
-        found || !unread.is_empty() && self.is_in(unread)
-    }
-
-    fn is_in_value(&self, value: Value, depth: u8) -> bool {
+    fn is_in_value(&self, value: Value, in_strings: bool, depth: u8) -> bool {
+        let is_inside = |value| self.is_in_value(value, in_strings, depth + 1);
         match value {
-            Value::Text(bytes) | Value::Bytes(bytes) => self.is_in(bytes),
-            Value::Table(table) if depth >= MAX_DEPTH => self.is_in(table.0),
-            Value::Array(array) if depth >= MAX_DEPTH => self.is_in(array.0),
-            Value::Table(table) => self.is_in_table(table, depth),
-            Value::Array(array) => array.values().any(|value| self.is_in_value(value, depth + 1)),
+            Value::Text(bytes) | Value::Bytes(bytes) => in_strings && self.is_in(bytes),
+            Value::Table(Table(bytes)) | Value::Array(Array(bytes)) if depth == MAX_DEPTH => {
+                self.is_in(bytes)
+            }
+            Value::Table(table) => {
+                let mut malformed = table.0;
+                let found = table.entries().any(|entry| {
+                    malformed = &malformed[entry.encoded.len()..];
+                    is_inside(entry.value)
+                });
+                found || !malformed.is_empty() && self.is_in(malformed)
+            }
+            Value::Array(array) => array.values().any(is_inside),
             Value::Void => false,
-            scalar => self.is_in(scalar.to_text().as_bytes()),
+            scalar => {
+                let mut text = io::Cursor::new([0; 32]);
+                serde_json::to_writer(&mut text, &scalar).is_ok()
+                    && self.pattern.is_match(&text.get_ref()[..text.position() as usize])
+            }
         }
     }
 }

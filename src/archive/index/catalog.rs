@@ -6,7 +6,7 @@ use foldhash::HashSet;
 use jiff::civil::Date;
 
 use super::name::{Found, INDEX, SegmentKey, recognise};
-use super::{Block, REQUESTS, segment};
+use super::{Block, segment};
 use crate::archive::keys::QueuePath;
 use crate::archive::listing::Listed;
 use crate::archive::{Archive, ReadError};
@@ -85,7 +85,7 @@ fn read_heads(
     keys.sort_by_cached_key(SegmentKey::precedence);
     let (mut blocks, mut bypassed) = (Vec::new(), Vec::new());
     let read = |key| segment::blocks(archive, key);
-    let Ok(()) = parallel::in_order(&keys, REQUESTS, read, |_, result| {
+    let Ok(()) = parallel::in_order(&keys, archive.readers, read, |_, result| {
         match result {
             Ok(more) => blocks.extend(more),
             Err(error) => bypassed.push(error),

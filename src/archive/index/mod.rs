@@ -5,6 +5,7 @@
 //! only if the store still lists each of its batches exactly as it was indexed.
 
 mod block;
+mod building;
 mod catalog;
 mod cause;
 mod contents;
@@ -21,6 +22,3 @@ pub use cause::Cause;
 pub use indexer::{Indexer, Tally};
 pub use summary::Summary;
 pub use upkeep::Upkeep;
-
-/// Requests in flight where each mostly waits for the store's first byte.
-pub const REQUESTS: usize = 32;

@@ -82,6 +82,7 @@ impl SegmentWriter {
                 let (bytes, offset) = (section.bytes(archive)?, object.len() as u64);
                 let crc = crc32fast::hash(&bytes);
                 sections.push(Extent { offset, length: bytes.len() as u64, crc });
+                object.reserve_exact(bytes.len());
                 object.extend_from_slice(&bytes);
             }
             let Block { members, marks, deaths, inline_bytes, .. } = block;
@@ -94,6 +95,7 @@ impl SegmentWriter {
             return Ok(None);
         }
         let key = SegmentKey::new(&batches, &head, (head.len() + object.len()) as u64);
+        object.reserve_exact(head.len());
         object.splice(..0, head);
         archive.store.put(&key.to_string(), Content::Bytes(&object))?;
         Ok(Some(key))
