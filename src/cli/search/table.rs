@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::io::{self, Write};
 
 use bytesize::ByteSize;
+use itertools::Itertools;
 use unicode_width::UnicodeWidthStr;
 
 use crate::cli::terminal::printable;
@@ -12,11 +13,11 @@ use crate::search::Hit;
 const GAP: &str = "  ";
 /// One long name must not push every other row's columns aside.
 const MAX_COLUMN_WIDTH: usize = 40;
-const MIN_CAUSE_WIDTH: usize = 24;
+const MIN_CAUSE_WIDTH: usize = 20;
 
 struct Column {
     title: &'static str,
-    /// The highest is the first to go; 0 always stays.
+    /// The lowest gets its place first; 0 always has one.
     rank: u8,
     cell: fn(&Hit) -> Cow<'_, str>,
 }
@@ -42,7 +43,11 @@ fn text(value: Option<&str>) -> Cow<'_, str> {
 }
 
 fn cause(hit: &Hit) -> Cow<'_, str> {
-    let description = printable(&hit.cause.description);
+    // `java.net.` would fill the column before anything that tells causes apart.
+    let description = &hit.cause.description;
+    let class = description.split([':', ' ']).next().unwrap_or_default();
+    let namespace = class.rfind('.').filter(|_| class.ends_with("Exception"));
+    let description = printable(&description[namespace.map_or(0, |dot| dot + 1)..]);
     match hit.copies() {
         1 => description,
         copies => format!("({copies} copies) {description}").into(),
@@ -57,14 +62,15 @@ pub fn write(out: &mut impl Write, hits: &[Hit], terminal_width: Option<usize>) 
         widest.max(column.title.len()).min(MAX_COLUMN_WIDTH)
     };
     let mut shown: Vec<_> = leading.iter().map(|column| (column, width_of(column))).collect();
-    let used = |shown: &[(&Column, usize)]| shown.iter().map(|it| it.1 + GAP.len()).sum::<usize>();
-    let width = terminal_width.unwrap_or(usize::MAX);
-    for rank in (1..COLUMNS.len() as u8).rev() {
-        if used(&shown) + MIN_CAUSE_WIDTH > width {
-            shown.retain(|(column, _)| column.rank != rank);
+    let mut rest = terminal_width.unwrap_or(usize::MAX);
+    for (column, width) in shown.clone().into_iter().sorted_by_key(|(column, _)| column.rank) {
+        if column.rank == 0 || width + GAP.len() + MIN_CAUSE_WIDTH <= rest {
+            rest = rest.saturating_sub(width + GAP.len());
+        } else {
+            shown.retain(|(other, _)| other.rank != column.rank);
         }
     }
-    let rest = width.saturating_sub(used(&shown)).max(last.title.len());
+    let rest = rest.max(last.title.len());
 
     if terminal_width.is_some() && !hits.is_empty() {
         let titles = shown.iter().map(|(column, width)| format!("{:width$}{GAP}", column.title));
