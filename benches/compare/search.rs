@@ -9,6 +9,7 @@ use std::convert::Infallible;
 use std::ops::Range;
 use std::process::Command;
 
+use dlq_sink::archive::receipt::Settled;
 use dlq_sink::parallel;
 use jiff::{SignedDuration, Timestamp};
 use rig::workloads::workload;
@@ -60,13 +61,18 @@ fn trickle() {
     let title = format!("{count} one-message objects, +30 ms");
 
     print(&title, "index (one run)", measure(&sink.command(&["index"])).0, &[]);
-    // Each of DuckDB's answers is spent reading every object, so the three stand for three rounds.
-    let duckdb = questions.duckdb(&root, &format!("127.0.0.1:{}", link.port), 1);
-    let duckdb = [("DuckDB, median of the three tasks", median(&duckdb))];
+    // Whatever it is asked, DuckDB spends minutes reading every object, so one run stands for all.
+    let lookup = ["message-id", &questions.message_id];
+    let cost = duckdb(&root, &format!("127.0.0.1:{}", link.port), &lookup, 1, 1);
+    let duckdb = [("DuckDB (one lookup)", cost)];
     for (task, cost) in questions.dlq_sink(&sink) {
         print(&title, task, cost, &duckdb);
     }
     let id = sink.search(&["--limit", "1"]).remove(0)["id"].as_str().unwrap().to_owned();
+    // Without the receipt that a daemon leaves, `show` would have to look for copies.
+    let archive = fixture::open(&sink);
+    let batch = archive.locate(id.parse().unwrap()).unwrap().unwrap();
+    archive.write_receipt(&[Settled { batch, acknowledged: true }]).unwrap();
     let before = link.requests().len();
     let cost = timed(&sink.command(&["show", &id]), ROUNDS, |shown| shown.contains(&id));
     let requests = (link.requests().len() - before) / ROUNDS;
@@ -110,7 +116,12 @@ fn burst() {
         command.args(["-c", script, "sh", &questions.order_id]).arg(root.join("v1/messages"));
         (name, timed(&command, ROUNDS, has_lines(1)))
     });
-    let duckdb = questions.duckdb(root.to_str().unwrap(), "", ROUNDS);
+    let ask = |question: &[&str], rows| duckdb(root.to_str().unwrap(), "", question, rows, ROUNDS);
+    let duckdb = [
+        ask(&["text", &questions.order_id], 1),
+        ask(&["message-id", &questions.message_id], 1),
+        ask(&["report"], CAUSES),
+    ];
     for ((task, cost), duckdb) in questions.dlq_sink(&sink).into_iter().zip(duckdb) {
         print(&title, task, cost, &[("DuckDB", duckdb), scanners[0], scanners[1]]);
     }
@@ -175,20 +186,13 @@ impl Questions {
             ("report", timed(&sink.command(&["report", "--json"]), ROUNDS, has_causes)),
         ]
     }
+}
 
-    fn duckdb(&self, root: &str, endpoint: &str, rounds: usize) -> [Cost; 3] {
-        let python = python_with(&["duckdb==1.5.5", "duckdb-extension-httpfs==1.5.5"]);
-        let ask = |question: &[&str], rows: usize| {
-            let mut command = Command::new(&python);
-            command.arg(peer("search_duckdb.py")).args([root, endpoint]).args(question);
-            timed(&command, rounds, |printed| printed.trim() == rows.to_string())
-        };
-        [
-            ask(&["text", &self.order_id], 1),
-            ask(&["message-id", &self.message_id], 1),
-            ask(&["report"], CAUSES),
-        ]
-    }
+fn duckdb(root: &str, endpoint: &str, question: &[&str], rows: usize, rounds: usize) -> Cost {
+    let mut command =
+        Command::new(python_with(&["duckdb==1.5.5", "duckdb-extension-httpfs==1.5.5"]));
+    command.arg(peer("search_duckdb.py")).args([root, endpoint]).args(question);
+    timed(&command, rounds, |printed| printed.trim() == rows.to_string())
 }
 
 fn has_lines(count: usize) -> impl Fn(&str) -> bool {

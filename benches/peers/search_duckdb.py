@@ -1,11 +1,11 @@
 """Answers one question from an archive's batches with DuckDB, and prints the number of rows."""
 
+import importlib.resources
 import os
 import pathlib
 import sys
 
 import duckdb
-import duckdb_extension_httpfs
 
 # Each names only the columns that it needs, which spares DuckDB from sampling and from the rest.
 QUESTIONS = {
@@ -27,7 +27,7 @@ S3_THREADS = 32
 
 
 def connect_to_s3(database: duckdb.DuckDBPyConnection, endpoint: str) -> None:
-    package = pathlib.Path(duckdb_extension_httpfs.__file__).parent
+    package = pathlib.Path(str(importlib.resources.files("duckdb_extension_httpfs")))
     database.load_extension(str(next(package.rglob("httpfs.duckdb_extension"))))
     key, secret = os.environ["AWS_ACCESS_KEY_ID"], os.environ["AWS_SECRET_ACCESS_KEY"]
     database.execute(
