@@ -77,7 +77,10 @@ impl<'a> Mend<'a> {
     fn import_command(&self) -> Option<String> {
         let by_kind = self.definitions.iter().cloned().into_group_map();
         let json = (!by_kind.is_empty()).then(|| ascii_json(&json!(by_kind)))?;
-        Some(shell::command(["printf", "%s", &json]) + " | rabbitmqctl import_definitions")
+        // Before 4.0 it cannot read a pipe, and packages run it as another user.
+        let import = r#"chmod 644 "$f" && rabbitmqctl import_definitions "$f" && rm "$f""#;
+        let print = shell::command(["printf", "%s", &json]);
+        Some(format!(r#"f=$(mktemp) && {print} >"$f" && {import}"#))
     }
 
     /// The new policy displaces the present one, so it starts as a copy of it.

@@ -4,6 +4,7 @@ mod access;
 mod alerts;
 mod discovery;
 mod fixture;
+mod indexing;
 mod metrics;
 mod shipped;
 mod systemd;

@@ -160,11 +160,7 @@ fn a_storm_on_a_queue_without_a_retry_limit_is_ended_by_the_command() {
 #[test]
 fn a_dlq_that_discards_is_found_and_run_warns_of_it() {
     let mut vhost = Vhost::new();
-    vhost.policy(
-        "ttl",
-        "^ttl",
-        json!({"message-ttl": 600_000, "queue-leader-locator": "balanced"}),
-    );
+    vhost.policy("ttl", "^ttl", json!({"message-ttl": 600_000, "overflow": "reject-publish"}));
     vhost.policy("limit", "^limit", json!({"delivery-limit": 3}));
     vhost = vhost.with_queues(&["ttl.dlq"]);
     vhost.client.declare("limit.dlq", "quorum", &[]);
@@ -181,7 +177,7 @@ fn a_dlq_that_discards_is_found_and_run_warns_of_it() {
     daemon.stop();
 
     assert_mended(&sink, lossy);
-    assert_eq!(policy_of(&vhost, "ttl.dlq"), json!({"queue-leader-locator": "balanced"}));
+    assert_eq!(policy_of(&vhost, "ttl.dlq"), json!({"overflow": "reject-publish"}));
     vhost.client.fill("short.dlq", numbered(0..5));
     vhost.client.wait_until_ready("short.dlq.overflow.dlq", 3);
     vhost.client.fill("limit.dlq", numbered(0..1));
