@@ -35,8 +35,10 @@ pub fn start(
     Ok(Upkeep::start(archive.clone(), config.archive.retention_days, Upkeep::INTERVAL))
 }
 
-pub fn log_finding(Finding { kind, vhost, queue, cause, command }: &Finding) {
-    tracing::warn!(vhost, queue, kind = kind.name(), cause, command, "the topology needs mending");
+/// Without the command, which the log's escapes would make wrong to paste.
+pub fn log_finding(Finding { kind, vhost, queue, cause, .. }: &Finding) {
+    let kind = kind.name();
+    tracing::warn!(vhost, queue, kind, cause, "the topology needs mending; `check` prints how");
 }
 
 fn examine(config: &Config, board: &Board) -> anyhow::Result<()> {
