@@ -50,7 +50,10 @@ pub fn execute(config: &Config, arguments: &Arguments) -> anyhow::Result<Outcome
     if !console.is_replaying() {
         return Ok(Outcome::Done);
     }
-    complain("cancelling the replay, once what was sent is confirmed and recorded");
+    complain(
+        "cancelling the replay, once what was sent is confirmed and recorded; \
+         signal again to stop now, at the risk of duplicates",
+    );
     while console.is_replaying() {
         // A terminal that closes can send its signal twice, and nobody is there to insist.
         if signals.pending().any(|signal| signal != SIGHUP) {

@@ -70,6 +70,6 @@ impl Console {
     }
 
     pub fn is_replaying(&self) -> bool {
-        self.routes.rescues.is_running()
+        self.routes.rescues.running().is_some()
     }
 }

@@ -46,8 +46,17 @@ pub struct Confirmation {
     ticket: String,
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Cancellation {
+    ticket: String,
+    /// Stops waiting for confirms, so that what lacks one may arrive twice.
+    #[serde(default)]
+    insist: bool,
+}
+
 enum Work {
-    Replay(Box<(Replayer, Plan)>),
+    Replay { job: Box<(Replayer, Plan)>, again: bool },
     Dismiss(Box<Dismissal>, String),
 }
 
@@ -57,10 +66,17 @@ struct Waiting {
     work: Work,
 }
 
+/// The running replay, or else the last one.
+struct Started {
+    ticket: String,
+    again: bool,
+    monitor: Monitor,
+}
+
 #[derive(Default)]
 struct State {
     waiting: VecDeque<Waiting>,
-    monitor: Option<Monitor>,
+    started: Option<Started>,
     running: Option<JoinHandle<anyhow::Result<Summary>>>,
     result: Option<Result<Summary, String>>,
     changes: u64,
@@ -86,7 +102,8 @@ impl Rescues {
             let options = Options { target, again, rate, note, ..Options::default() };
             let replayer = Replayer::new(&self.config, self.archive.clone())?;
             let plan = replayer.plan(&filter, options, |_, _| ())?;
-            (json!({"ticket": ticket, "replay": plan}), Work::Replay(Box::new((replayer, plan))))
+            let reply = json!({"ticket": ticket, "replay": plan});
+            (reply, Work::Replay { job: Box::new((replayer, plan)), again })
         } else {
             let (note, undo) = (wish.note.unwrap_or_default(), wish.action == Action::Reopen);
             check_note(&note).map_err(|error| Refusal::new(400, error))?;
@@ -111,11 +128,11 @@ impl Rescues {
         let stale = || Refusal::new(409, "this plan was used or has expired; make a new one");
         let by = format!("{} (console)", local_user());
         match place.and_then(|place| state.waiting.remove(place)).ok_or_else(stale)?.work {
-            Work::Replay(work) => {
+            Work::Replay { job, again } => {
                 let monitor = Monitor::default();
-                (state.monitor, state.result) = (Some(monitor.clone()), None);
-                state.running =
-                    Some(std::thread::spawn(move || work.0.run(&work.1, &by, &monitor)));
+                state.started = Some(Started { ticket, again, monitor: monitor.clone() });
+                state.result = None;
+                state.running = Some(std::thread::spawn(move || job.0.run(&job.1, &by, &monitor)));
                 Reply::json(&json!({}))
             }
             Work::Dismiss(mut dismissal, note) => {
@@ -129,31 +146,32 @@ impl Rescues {
         }
     }
 
-    /// Of the running replay, or else the last one.
-    pub fn progress(&self) -> Answer {
+    pub fn progress(&self, ticket: &str) -> Answer {
         let state = self.state();
-        let monitor =
-            state.monitor.as_ref().ok_or_else(|| Refusal::new(404, "no replay was started"))?;
+        let Started { monitor, again, .. } = state.started(ticket)?;
         Reply::json(&json!({
             "progress": monitor.progress(),
+            "again": again,
             "summary": state.result.as_ref().and_then(|result| result.as_ref().ok()),
             "failure": state.result.as_ref().and_then(|result| result.as_ref().err()),
         }))
     }
 
-    pub fn cancel(&self) -> Answer {
-        self.state().cancel();
-        self.progress()
+    pub fn cancel(&self, Cancellation { ticket, insist }: Cancellation) -> Answer {
+        self.state().started(&ticket)?.cancel(insist);
+        self.progress(&ticket)
     }
 
     pub fn wind_down(&self) {
         let mut state = self.state();
-        state.closed = true;
-        state.cancel();
+        let insist = std::mem::replace(&mut state.closed, true);
+        state.started.iter().for_each(|replay| replay.cancel(insist));
     }
 
-    pub fn is_running(&self) -> bool {
-        self.state().running.is_some()
+    /// The ticket of the replay that is running.
+    pub fn running(&self) -> Option<String> {
+        let state = self.state();
+        state.running.as_ref().and(state.started.as_ref()).map(|replay| replay.ticket.clone())
     }
 
     /// Grows whenever states that were read before are out of date.
@@ -176,7 +194,18 @@ impl Rescues {
 }
 
 impl State {
-    fn cancel(&self) {
-        self.running.as_ref().and(self.monitor.as_ref()).into_iter().for_each(Monitor::cancel);
+    /// A page that has slept through the end of its replay must not take the next one for it.
+    fn started(&self, ticket: &str) -> Result<&Started, Refusal> {
+        let over = || Refusal::new(404, "that replay is over; History shows how far it came");
+        self.started.as_ref().filter(|replay| replay.ticket == ticket).ok_or_else(over)
+    }
+}
+
+impl Started {
+    /// A second `Monitor::cancel` risks duplicates, so it takes more than a repeated request.
+    fn cancel(&self, insist: bool) {
+        if insist || !self.monitor.progress().cancelled {
+            self.monitor.cancel();
+        }
     }
 }

@@ -80,7 +80,7 @@ impl Routes {
                 "environment": self.config.environment,
                 "archive": self.archive.store.locate(""),
                 "allow_replay": self.allow_replay,
-                "replaying": self.rescues.is_running(),
+                "replaying": self.rescues.running(),
             })),
             "report" => self.scan(|| self.report(&query)),
             "messages" => {
@@ -92,7 +92,7 @@ impl Routes {
             }
             "broker" => broker::describe(&self.config, query.take_all("dlq")),
             "history" => self.history(),
-            "progress" => self.rescues.progress(),
+            "progress" => self.rescues.progress(&query.require::<String>("ticket")?),
             _ => Err(not_found()),
         }
     }
@@ -101,7 +101,7 @@ impl Routes {
         match call {
             "plan" => asked.json().and_then(|wish| self.scan(|| self.rescues.plan(wish))),
             "confirm" => self.rescues.confirm(asked.json()?),
-            "cancel" => self.rescues.cancel(),
+            "cancel" => self.rescues.cancel(asked.json()?),
             _ => Err(not_found()),
         }
     }

@@ -11,7 +11,7 @@ export class ApiError extends Error {
 }
 
 /** @type {Session} */
-export const session = { environment: '', archive: '', allow_replay: false, replaying: false };
+export const session = { environment: '', archive: '', allow_replay: false, replaying: null };
 
 /** @param {string} text The printed link, or only its token. */
 export function adoptToken(text) {

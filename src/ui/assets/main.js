@@ -90,7 +90,7 @@ async function start() {
   fill(byId('archive'), session.archive);
   byId('read-only').hidden = session.allow_replay;
   render(false);
-  if (session.replaying && byId('running').hidden) watchReplay();
+  if (session.replaying && byId('running').hidden) watchReplay(session.replaying);
 }
 
 /** Follows our own links without loading the page again. @param {MouseEvent} event */

@@ -40,24 +40,24 @@ export function announceRescue(title, ...content) {
   refresh();
 }
 
-/** Follows the running replay to its end, which it reaches whether or not this page stays open. */
-export function watchReplay() {
+/** Follows the running replay to its end, which it reaches whether or not this page stays open. @param {string} ticket */
+export function watchReplay(ticket) {
   const bar = h('progress', { 'aria-label': 'Messages sent' });
   const status = h('p', { role: 'status' }, 'Starting…');
   const complain = (/** @type {unknown} */ error) =>
     fill(status, h('span', 'waits', explain(error)));
-  // A second click means something else, so it waits until the label says so.
-  const cancel = h(
-    'button',
-    {
-      onclick: (/** @type {MouseEvent} */ event) =>
-        event.detail < 2 && post('cancel').catch(complain),
-    },
-    'Cancel the replay',
-  );
+  const stopper = (/** @type {string} */ label, /** @type {boolean} */ insist) =>
+    h(
+      'button',
+      { hidden: insist, onclick: () => post('cancel', { ticket, insist }).catch(complain) },
+      label,
+    );
+  // Two buttons, so that pressing one twice cannot mean the other.
+  const cancel = stopper('Cancel the replay', false);
+  const abort = stopper('Stop now, at the risk of duplicates', true);
   const hide = closeButton('Hide');
   const show = () => {
-    showDialog('Replaying', bar, status, h('div', 'buttons', hide, cancel));
+    showDialog('Replaying', bar, status, h('div', 'buttons', abort, hide, cancel));
     hide.focus();
   };
   const running = Object.assign(byId('running'), { hidden: false, onclick: show });
@@ -68,9 +68,12 @@ export function watchReplay() {
   const poll = async () => {
     try {
       /** @type {Job} */
-      const { progress, summary, failure } = await get('progress');
+      const { progress, again, summary, failure } = await get(
+        'progress',
+        new URLSearchParams({ ticket }),
+      );
       if (summary || failure)
-        return end(summary ? result(summary) : notice('bad', capitalised(failure ?? '')));
+        return end(summary ? result(summary, again) : notice('bad', capitalised(failure ?? '')));
       Object.assign(bar, {
         max: Math.max(progress.planned, 1),
         value: progress.sent + progress.failed,
@@ -85,10 +88,12 @@ export function watchReplay() {
         progress.failed > 0 && `, ${number(progress.failed)} failed`,
         remark && ` · ${remark}`,
       );
-      if (progress.cancelled) fill(cancel, 'Stop now, at the risk of duplicates');
+      cancel.disabled = progress.cancelled;
+      abort.hidden = !progress.cancelled;
     } catch (error) {
-      const restarted = error instanceof ApiError && error.status === 401;
-      if (restarted)
+      const refusal = error instanceof ApiError && error.status;
+      if (refusal === 404) return end(notice('warn', explain(error)));
+      if (refusal === 401)
         return end(
           notice('bad', 'The console was restarted. History shows how far the replay came.'),
         );
@@ -100,12 +105,15 @@ export function watchReplay() {
   void poll();
 }
 
-/** @param {Summary} summary */
-function result(summary) {
+/** @param {Summary} summary @param {boolean} again Whether it took those replayed before. */
+function result(summary, again) {
+  const rerun = again
+    ? 'Repeating it with “Also those replayed before” would send these once more.'
+    : 'Repeat it to send only the rest.';
   const sent = `Sent ${counted(summary.sent, 'message')} in ${summary.seconds.toFixed(1)} s.`;
   const left =
     summary.remaining > 0 &&
-    ` ${summary.cancelled ? 'Cancelled' : 'Stopped'} with ${number(summary.remaining)} to go; the same replay goes on from there.`;
+    ` ${summary.cancelled ? 'Cancelled' : 'Stopped'} with ${number(summary.remaining)} to go. ${rerun}`;
   return [
     notice(summary.complete ? 'good' : 'warn', h('strong', '', sent), left),
     summary.stopped && notice('bad', capitalised(summary.stopped)),

@@ -209,7 +209,7 @@ function dismissalPlan(plan, action) {
 /** @param {Action} action @param {string} ticket @param {number} count */
 async function carryOut(action, ticket, count) {
   await post('confirm', { ticket });
-  if (action === 'replay') watchReplay();
+  if (action === 'replay') watchReplay(ticket);
   else
     announceRescue(
       capitalised(action),

@@ -3,7 +3,7 @@
 /** @typedef {'open' | 'replayed' | 'dismissed'} State */
 /** @typedef {'replay' | 'dismiss' | 'reopen'} Action */
 /** @typedef {{queue?: string, exchange?: string}} Destination */
-/** @typedef {{environment: string, archive: string, allow_replay: boolean, replaying: boolean}} Session */
+/** @typedef {{environment: string, archive: string, allow_replay: boolean, replaying: string | null}} Session */
 /** @typedef {{signal: AbortSignal, fresh: boolean}} Visit One showing of one page. */
 
 /**
@@ -137,6 +137,6 @@
 /** @typedef {{matched: number, messages: number, by_dlq: Record<string, number>, unchanged: Record<string, number>, unreadable: string[]}} Dismissal */
 /** @typedef {{ticket: string, replay?: ReplayPlan, dismissal?: Dismissal}} Plan */
 /** @typedef {{complete: boolean, sent: number, remaining: number, seconds: number, cancelled: boolean, stopped: string | null, failed: Setback[], skipped: Setback[], unreadable: string[]}} Summary */
-/** @typedef {{progress: {planned: number, sent: number, failed: number, waiting: string | null, cancelled: boolean}, summary: Summary | null, failure: string | null}} Job */
+/** @typedef {{progress: {planned: number, sent: number, failed: number, waiting: string | null, cancelled: boolean}, again: boolean, summary: Summary | null, failure: string | null}} Job */
 
 export {};

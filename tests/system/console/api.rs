@@ -1,6 +1,8 @@
 //! Paging and rescues, without a browser.
 
-use rig::wait_for;
+use std::time::Duration;
+
+use rig::{Broker, Mode, Proxy, wait_for};
 use serde_json::{Value, json};
 
 use super::{Console, Scene};
@@ -10,9 +12,13 @@ fn ids(hits: &[Value]) -> Vec<&Value> {
     hits.iter().map(|hit| &hit["id"]).collect()
 }
 
-fn summary(console: &Console) -> Value {
-    wait_for("the replay to end", || !console.get("progress")["summary"].is_null());
-    console.get("progress")["summary"].take()
+fn progress(plan: &Value) -> String {
+    format!("progress?ticket={}", plan["ticket"].as_str().unwrap())
+}
+
+fn summary(console: &Console, plan: &Value) -> Value {
+    wait_for("the replay to end", || !console.get(&progress(plan))["summary"].is_null());
+    console.get(&progress(plan))["summary"].take()
 }
 
 #[test]
@@ -48,7 +54,7 @@ fn a_confirmation_carries_out_the_plan_that_was_shown_and_only_once() {
 
     let confirmation = json!({"ticket": plan["ticket"]});
     console.post("confirm", confirmation.clone());
-    assert_eq!(summary(&console)["sent"], 3);
+    assert_eq!(summary(&console, &plan)["sent"], 3);
     assert_eq!(console.call("confirm", &confirmation.to_string()).0, 409);
     assert_eq!((scene.delivered(), scene.in_state("open")), (3, 2));
 
@@ -73,4 +79,46 @@ fn stopping_the_console_cancels_its_replay_and_records_what_was_sent() {
     assert_eq!(scene.in_state("replayed") as u64, scene.delivered());
     let acts = scene.sink.run(&["replay", "--history", "--json"]).ok().json_lines();
     assert_eq!(acts[0]["status"], "cancelled");
+}
+
+#[test]
+fn cancelling_twice_and_then_stopping_the_console_still_waits_for_the_confirms() {
+    let mut scene = Scene::rejecting(&[]).failing("timeout", 500, 1);
+    let link = Proxy::tcp(Broker::shared().port);
+    scene.sink = scene.sink.with("broker.url", Broker::url_at(link.port));
+    let mut console = Console::rescuing(&scene.sink);
+    let plan = console.post("plan", json!({"action": "replay", "filter": "", "rate": 10}));
+    let ticket = json!({"ticket": plan["ticket"]});
+    console.post("confirm", ticket.clone());
+    wait_for("the first message", || scene.delivered() > 0);
+    link.set(Mode::Silent);
+    // Long enough for some to go unconfirmed.
+    std::thread::sleep(Duration::from_secs(1));
+
+    console.post("cancel", ticket.clone());
+    console.post("cancel", ticket);
+    console.daemon.signal("INT");
+    console.daemon.wait_for_log("signal again");
+    link.set(Mode::Up);
+    assert_eq!(console.daemon.wait().code(), Some(2));
+    assert_eq!(scene.in_state("replayed") as u64, scene.delivered());
+    let acts = scene.sink.run(&["replay", "--history", "--json"]).ok().json_lines();
+    assert_eq!(acts[0]["failed"], 0);
+}
+
+#[test]
+fn a_page_that_watched_one_replay_neither_sees_nor_cancels_the_next() {
+    let scene = Scene::rejecting(&[]).failing("timeout", 500, 1);
+    let console = Console::rescuing(&scene.sink);
+    let [first, next] = ["message_id=timeout-0", ""].map(|filter| {
+        console.post("plan", json!({"action": "replay", "filter": filter, "rate": 2}))
+    });
+    let ticket = |plan: &Value| json!({"ticket": plan["ticket"]});
+    console.post("confirm", ticket(&first));
+    summary(&console, &first);
+    console.post("confirm", ticket(&next));
+
+    assert_eq!(console.call(&progress(&first), "").0, 404);
+    assert_eq!(console.call("cancel", &ticket(&first).to_string()).0, 404);
+    assert_eq!(console.get(&progress(&next))["progress"]["cancelled"], false);
 }

@@ -150,6 +150,7 @@ def cancelled_replay(page):
     dialog = page.locator("#dialog")
     page.get_by_role("button", name="Replay…").first.click()
     page.get_by_label("At most").fill("3")
+    page.get_by_label("Also those replayed before").check()
     plan(page)
     press(page, "Replay 900 messages")
     under_way = re.compile(r"[1-9]\d* of 900 confirmed")
@@ -159,7 +160,7 @@ def cancelled_replay(page):
     press(page, "Hide")
     press(page, "Replay running…")
     press(page, "Cancel the replay")
-    sees(dialog, re.compile(r"Cancelled with \d+ to go"))
+    sees(dialog, re.compile(r"Cancelled with \d+ to go"), "would send these once more")
     dialog.get_by_role("link", name="History").click()
     sees(card(page, "Replays and dismissals"), "of 900", "cancelled")
 
