@@ -60,10 +60,17 @@ export function watchReplay(ticket) {
     showDialog('Replaying', bar, status, h('div', 'buttons', abort, hide, cancel));
     hide.focus();
   };
-  const running = Object.assign(byId('running'), { hidden: false, onclick: show });
-  const end = (/** @type {Child | Child[]} */ content) => {
-    running.hidden = true;
-    announceRescue('Replay', content);
+  const running = byId('running');
+  const offer = (/** @type {string} */ label, /** @type {() => void} */ onclick) =>
+    Object.assign(fill(running, label), { hidden: false, onclick });
+  const end = (/** @type {Child | Child[]} */ content, complete = false) => {
+    const announce = () => {
+      running.hidden = true;
+      announceRescue('Replay', content);
+    };
+    // Once hidden, it must not take the place of whatever is being read or typed.
+    if (bar.isConnected && dialogById('dialog').open) announce();
+    else offer(complete ? 'Replay finished…' : 'Replay incomplete…', announce);
   };
   const poll = async () => {
     try {
@@ -72,8 +79,8 @@ export function watchReplay(ticket) {
         'progress',
         new URLSearchParams({ ticket }),
       );
-      if (summary || failure)
-        return end(summary ? result(summary, again) : notice('bad', capitalised(failure ?? '')));
+      if (summary) return end(result(summary, again), summary.complete);
+      if (failure) return end(notice('bad', capitalised(failure)));
       Object.assign(bar, {
         max: Math.max(progress.planned, 1),
         value: progress.sent + progress.failed,
@@ -101,6 +108,7 @@ export function watchReplay(ticket) {
     }
     setTimeout(poll, POLL_MS);
   };
+  offer('Replay running…', show);
   show();
   void poll();
 }

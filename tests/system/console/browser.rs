@@ -119,6 +119,12 @@ fn a_groups_replay_shows_its_progress_outlives_the_page_and_can_be_cancelled() {
 }
 
 #[test]
+fn the_end_of_a_hidden_replay_interrupts_nothing() {
+    let scene = Scene::rejecting(&[]).failing("timeout", 900, 1);
+    journey("hidden_replay", &Console::rescuing(&scene.sink), json!({}));
+}
+
+#[test]
 fn a_group_is_dismissed_with_a_note_and_a_message_reopened() {
     let mut scene = Scene::rejecting(&[]).failing("timeout", 4, 1).failing("other", 2, 1);
     journey("dismissal", &Console::rescuing(&scene.sink), json!({}));

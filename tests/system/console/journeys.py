@@ -165,6 +165,25 @@ def cancelled_replay(page):
     sees(card(page, "Replays and dismissals"), "of 900", "cancelled")
 
 
+def hidden_replay(page):
+    page.get_by_role("button", name="Replay…").first.click()
+    page.get_by_label("At most").fill("1")
+    plan(page)
+    press(page, "Replay 900 messages")
+    press(page, "Hide")
+    page.get_by_role("button", name="Dismiss…").first.click()
+    page.get_by_label("Why?").fill("half a thou")
+
+    tab = page.context.new_page()
+    tab.goto(ORIGIN)
+    press(tab, "Cancel the replay")
+    sees(page.locator("#running"), "Replay incomplete")
+    expect(page.get_by_label("Why?")).to_have_value("half a thou")
+    press(page, "Close")
+    press(page, "Replay incomplete…")
+    sees(page.locator("#dialog"), "Repeat it to send only the rest")
+
+
 def dismissal(page):
     page.get_by_role("button", name="Dismiss…").first.click()
     press(page, "See the plan")
