@@ -4,7 +4,7 @@ import { get } from './api.js';
 import { fill, h } from './dom.js';
 import { capitalised, counted, number } from './format.js';
 import { badge, card, copyButton, eventually, notice, table } from './parts.js';
-import { filtered } from './place.js';
+import { currentFilter, filtered } from './place.js';
 
 /** @import { Broker, Report, Survey } from './types.js' */
 
@@ -17,13 +17,14 @@ export function brokerCards(report, signal) {
     .map((name) => ['dlq', name]);
   /** @type {Promise<Broker>} */
   const broker = get('broker', new URLSearchParams(names), signal);
+  const isNarrowed = currentFilter().size > 0;
   const queues = h('div', '', queueTable(report, null));
   const findings = broker.then((answer) => {
     fill(queues, queueTable(report, answer));
     return check(answer);
   });
   return [
-    card('Dead-letter queues', null, queues),
+    card('Dead-letter queues', isNarrowed && h('span', 'muted', 'Within the filters'), queues),
     card('Check', null, h('div', 'pad', eventually('Asking the broker…', findings))),
   ];
 }
@@ -41,12 +42,17 @@ function queueTable(report, broker) {
   if (!names.length) return h('p', 'muted pad', 'None so far.');
   const rows = names.map((name) => {
     const depth = depths.get(name) ?? null;
+    const count = archived.get(name)?.count;
+    // Zeros would say that all is well with a queue that the filters merely leave out.
+    const counts =
+      !count && currentFilter().size
+        ? h('td', { class: 'num muted', colspan: 2 }, 'no match')
+        : [h('td', 'num', h('strong', '', number(open(name)))), h('td', 'num', number(count ?? 0))];
     return h(
       'tr',
       '',
       h('td', 'wide', h('a', { href: filtered('/', { dlq: name }) }, name)),
-      h('td', 'num', h('strong', '', number(open(name)))),
-      h('td', 'num', number(archived.get(name)?.count ?? 0)),
+      counts,
       broker?.has_broker &&
         h(
           'td',

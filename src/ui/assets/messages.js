@@ -57,10 +57,13 @@ function turned(changes) {
 function list(page) {
   if (!page.total) return [incomplete(page.unreadable), nothingFound(page.unreadable)];
   if (!page.hits.length)
-    return empty(
-      `There is no page ${page.page}`,
-      h('a', { href: turned({ page: null }) }, 'Go to the first'),
-    );
+    return [
+      incomplete(page.unreadable),
+      empty(
+        `There is no page ${page.page}`,
+        h('a', { href: turned({ page: null }) }, 'Go to the first'),
+      ),
+    ];
   const bar = h('div', 'row');
   const all = h('input', { type: 'checkbox', 'aria-label': 'Tick this page', 'data-key': 'a' });
   const boxes = page.hits.map((hit) =>

@@ -64,7 +64,7 @@ function begin(action, { filter, what }) {
         ...choices(form),
       });
       if (asked !== version) return;
-      const count = (replay ?? dismissal)?.messages ?? 0;
+      const { messages: count = 0, unreadable = [] } = replay ?? dismissal ?? {};
       fill(
         outcome,
         h('h3', '', 'The plan'),
@@ -79,7 +79,7 @@ function begin(action, { filter, what }) {
       );
       confirm.addEventListener('click', () => {
         confirm.disabled = true;
-        carryOut(action, ticket, count).catch(fail);
+        carryOut(action, ticket, count, unreadable).catch(fail);
       });
       fill(buttons, close, confirm);
       outcome.focus();
@@ -206,13 +206,17 @@ function dismissalPlan(plan, action) {
   ];
 }
 
-/** @param {Action} action @param {string} ticket @param {number} count */
-async function carryOut(action, ticket, count) {
+/** @param {Action} action @param {string} ticket @param {number} count @param {string[]} unreadable */
+async function carryOut(action, ticket, count, unreadable) {
   await post('confirm', { ticket });
   if (action === 'replay') watchReplay(ticket);
   else
     announceRescue(
       capitalised(action),
-      notice('good', `${capitalised(PAST_TENSE[action])} ${counted(count, 'message')}.`),
+      notice(
+        unreadable.length ? 'warn' : 'good',
+        `${capitalised(PAST_TENSE[action])} ${counted(count, 'message')}.`,
+      ),
+      incomplete(unreadable),
     );
 }

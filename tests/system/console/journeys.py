@@ -50,6 +50,10 @@ def overview(page, dlq, unprotected):
     page.locator("#chart").press("Enter")
     expect(causes).to_have_text([re.compile(r"^4all open.*fresh in order")])
 
+    page.goto(f"{ORIGIN}/?dlq=another")
+    sees(card(page, "Dead-letter queues"), "Within the filters")
+    expect(card(page, "Dead-letter queues").locator("td")).to_have_text([dlq, "no match", "7"])
+
     body = page.locator("body")
     expect(body).to_have_css("background-color", "rgb(244, 245, 247)")
     page.emulate_media(color_scheme="dark")
@@ -229,6 +233,14 @@ def troubles(page, queue):
     press(page, "Replay all 3…")
     page.get_by_label("Queue name").fill(queue)
     plan(page, incomplete, "cannot ask the broker")
+    press(page, "Close")
+    press(page, "Dismiss all 3…")
+    page.get_by_label("Why?").fill("test orders")
+    plan(page, incomplete)
+    press(page, "Dismiss 3 messages")
+    sees(page.locator("#dialog"), "Dismissed 3 messages", incomplete)
+    page.goto(f"{ORIGIN}/messages?page=2")
+    sees(page.locator("main"), "There is no page 2", incomplete)
 
 
 def watch(page, problems):
