@@ -81,20 +81,34 @@ fn stopping_the_console_cancels_its_replay_and_records_what_was_sent() {
     assert_eq!(acts[0]["status"], "cancelled");
 }
 
-#[test]
-fn cancelling_twice_and_then_stopping_the_console_still_waits_for_the_confirms() {
+/// A replay whose broker has fallen silent, with confirms outstanding.
+fn stalled_replay() -> (Console, Value, Proxy, Scene) {
     let mut scene = Scene::rejecting(&[]).failing("timeout", 500, 1);
     let link = Proxy::tcp(Broker::shared().port);
     scene.sink = scene.sink.with("broker.url", Broker::url_at(link.port));
-    let mut console = Console::rescuing(&scene.sink);
+    let console = Console::rescuing(&scene.sink);
     let plan = console.post("plan", json!({"action": "replay", "filter": "", "rate": 10}));
-    let ticket = json!({"ticket": plan["ticket"]});
-    console.post("confirm", ticket.clone());
+    console.post("confirm", json!({"ticket": plan["ticket"]}));
     wait_for("the first message", || scene.delivered() > 0);
     link.set(Mode::Silent);
     // Long enough for some to go unconfirmed.
     std::thread::sleep(Duration::from_secs(1));
+    (console, plan, link, scene)
+}
 
+#[test]
+fn insisting_ends_a_replay_whose_confirms_never_come() {
+    let (console, plan, _link, _scene) = stalled_replay();
+    console.post("cancel", json!({"ticket": plan["ticket"]}));
+    console.post("cancel", json!({"ticket": plan["ticket"], "insist": true}));
+    let summary = summary(&console, &plan);
+    assert!(summary["failed"].to_string().contains("twice"), "{summary}");
+}
+
+#[test]
+fn cancelling_twice_and_then_stopping_the_console_still_waits_for_the_confirms() {
+    let (mut console, plan, link, mut scene) = stalled_replay();
+    let ticket = json!({"ticket": plan["ticket"]});
     console.post("cancel", ticket.clone());
     console.post("cancel", ticket);
     console.daemon.signal("INT");
