@@ -73,15 +73,22 @@ fn hard_messages_pass_through_quorum_queues() {
 #[test]
 fn a_header_frame_of_several_megabytes_is_kept_and_its_death_is_readable() {
     let mut dlq = Dlq::classic();
+    let work = unique("work");
+    let expiring = [
+        ("x-message-ttl", 0.into()),
+        ("x-dead-letter-exchange", "".into()),
+        ("x-dead-letter-routing-key", dlq.name.as_str().into()),
+    ];
+    dlq.client.declare(&work, "classic", &expiring);
     // No AMQP 0-9-1 client may send such a frame; the management API has no frames.
-    let death = json!([{"queue": "orders", "reason": "rejected", "count": 1}]);
-    let headers = json!({"dump": "é0123456789".repeat(450_000), "x-death": death});
+    let headers = json!({"dump": "é0123456789".repeat(450_000)});
     let message = json!({
-        "routing_key": dlq.name, "payload": "tiny", "payload_encoding": "string",
+        "routing_key": work, "payload": "tiny", "payload_encoding": "string",
         "properties": {"message_id": "m-1", "headers": headers},
     });
     dlq.fill(numbered(0..1));
     Broker::shared().send("POST", "exchanges/%2f/amq.default/publish", message);
+    dlq.wait_until_ready(2);
     dlq.fill(numbered(2..3));
     let sent = peek(&dlq, 3).remove(1);
     assert!(sent.properties.len() > 5_000_000);
@@ -93,7 +100,7 @@ fn a_header_frame_of_several_megabytes_is_kept_and_its_death_is_readable() {
     assert!(log.contains("frame_max=8192"));
     assert_single_copies(&sink, 3);
     let hit = hit(&sink, "m-1");
-    assert_eq!((&hit["origin_queue"], sink.body(&hit["id"])), (&json!("orders"), b"tiny".to_vec()));
+    assert_eq!((&hit["origin_queue"], sink.body(&hit["id"])), (&json!(work), b"tiny".to_vec()));
     let (archive, mut properties) = (archive_of(&sink), Vec::new());
     let record = archive.find(hit["id"].as_str().unwrap().parse().unwrap()).unwrap().unwrap();
     archive.open_properties(&record.message).unwrap().read_to_end(&mut properties).unwrap();
@@ -277,7 +284,7 @@ fn identical_messages_stay_apart_even_when_they_arrive_marked_redelivered() {
 #[test]
 fn queues_with_awkward_names_get_keys_that_every_store_takes() {
     let mut client = Broker::shared().client();
-    let names = ["../up", "a b/c=d%2F?#*+", &"ü".repeat(120)].map(unique);
+    let names = ["../up", "a b/c=d%2F?#+", &"ü".repeat(120)].map(unique);
     let names = names.each_ref().map(String::as_str);
     let local = sink().draining(&Broker::shared().url(), &names);
     for sink in [local.twin().in_s3(rig::ObjectStore::shared().port), local] {

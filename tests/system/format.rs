@@ -197,7 +197,7 @@ fn a_redelivery_folds_one_to_one_into_a_doubtful_copy_from_another_session() {
     let cases = [
         ("a1? b1r", vec![vec![0, 1]]),
         ("b1r a1?", vec![vec![1, 0]]),
- ("a1 b1r", vec![vec![0], vec![1]]),
+        ("a1 b1r", vec![vec![0], vec![1]]),
         ("a1? b1", vec![vec![0], vec![1]]),
         ("a1? a2r", vec![vec![0], vec![1]]),
         ("a1? b1r b2r", vec![vec![0, 1], vec![2]]),

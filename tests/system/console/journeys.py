@@ -6,8 +6,14 @@ import sys
 
 from playwright.sync_api import expect, sync_playwright
 
-OFFLINE = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
-           "--disable-component-update", "--disable-sync"]
+OFFLINE = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
 PATIENCE_MS = 90_000
 
 
@@ -31,8 +37,12 @@ def plan(page, *texts):
 
 def overview(page, dlq, unprotected):
     causes = card(page, "Causes").locator("tbody tr")
-    expect(causes).to_have_text([re.compile(r"^8all openold in order <\*>"),
-                                 re.compile(r"^4all opennewfresh in order <\*>")])
+    expect(causes).to_have_text(
+        [
+            re.compile(r"^8all openold in order <\*>"),
+            re.compile(r"^4all opennewfresh in order <\*>"),
+        ]
+    )
     expect(card(page, "Dead-letter queues").locator("td")).to_have_text([dlq, "12", "12", "7"])
     sees(card(page, "Check"), f"{unprotected} no dead letter exchange")
     expect(page.get_by_text("Read-only")).to_be_visible()
@@ -85,12 +95,16 @@ def hostile_rescue(page, origin, dlq, count):
     rows = card(page, f"{count} messages").locator("tbody tr")
     expect(rows).to_have_count(count)
     shown = {}
-    for name, link in rows.evaluate_all("rows => rows.map(r => [r.cells[6].innerText, r.querySelector('a').id])"):
+    for name, link in rows.evaluate_all(
+        "rows => rows.map(r => [r.cells[6].innerText, r.querySelector('a').id])"
+    ):
         page.locator(f"#{link}").click()
         sees(card(page, "Path").locator("li").last, dlq)
         shown[name] = page.locator("main").inner_text()
         expect(page.locator("main img, main script")).to_have_count(0)
-        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), f"{name} overflows"
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), (
+            f"{name} overflows"
+        )
         if name == "plain":
             sees(card(page, "Path").locator("li").first, origin, "origin", "rejected")
             press(page, "Hex")
@@ -99,13 +113,15 @@ def hostile_rescue(page, origin, dlq, count):
                 page.get_by_role("link", name="Download").click()
             assert download.value.path().read_bytes() == b'{"id":13}'
         page.go_back()
-    for name, text in [("json-spacing", '"total": 2.50,\n  "total": 1e3'),
-                       ("malformed-json", "Malformed JSON: EOF while parsing a list"),
-                       ("gzip-body", '"order": "inside-gzip"'),
-                       ("terminal-escapes", "\\u{1b}[2J\\u{1b}]0;title\\u{7}<script>alert(1)</script>"),
-                       ("every-header-type", "decimal\tdecimal"),
-                       ("stack-trace-header", "InvoiceListener.java:87"),
-                       ("m-1", "This is the first 64.0 KiB")]:
+    for name, text in [
+        ("json-spacing", '"total": 2.50,\n  "total": 1e3'),
+        ("malformed-json", "Malformed JSON: EOF while parsing a list"),
+        ("gzip-body", '"order": "inside-gzip"'),
+        ("terminal-escapes", "\\u{1b}[2J\\u{1b}]0;title\\u{7}<script>alert(1)</script>"),
+        ("every-header-type", "decimal\tdecimal"),
+        ("stack-trace-header", "InvoiceListener.java:87"),
+        ("m-1", "This is the first 64.0 KiB"),
+    ]:
         assert text in shown[name], f"no {text!r} in {shown[name][:2000]!r}"
     assert not any("\u202e" in text for text in shown.values())
 
@@ -116,7 +132,12 @@ def hostile_rescue(page, origin, dlq, count):
     sees(page.locator("#dialog"), f"Sent {count} messages")
     sees(page.locator("main"), "No message matches")
     page.locator("#dialog").get_by_role("link", name="History").click()
-    sees(card(page, "Replays and dismissals"), f"queue {origin} × {count}", "consumer fixed", "finished")
+    sees(
+        card(page, "Replays and dismissals"),
+        f"queue {origin} × {count}",
+        "consumer fixed",
+        "finished",
+    )
     page.get_by_role("link", name="Overview").click()
     page.get_by_role("link", name="sample").first.click()
     sees(card(page, "Replays and dismissals"), f"replayedto queue {origin}")
@@ -248,8 +269,13 @@ def watch(page, problems):
     refusal = "Failed to load resource"
     page.on("pageerror", lambda error: problems.append(error))
     page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
-    page.on("console", lambda line: line.type != "error" or refusal in line.text or problems.append(line.text))
-    page.on("request", lambda request: request.url.startswith(ORIGIN) or problems.append(request.url))
+    page.on(
+        "console",
+        lambda line: line.type != "error" or refusal in line.text or problems.append(line.text),
+    )
+    page.on(
+        "request", lambda request: request.url.startswith(ORIGIN) or problems.append(request.url)
+    )
 
 
 CHROMIUM, LINK, JOURNEY, FACTS = sys.argv[1:]
