@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::sync::Mutex;
 
 use bytesize::ByteSize;
-use flate2::bufread::MultiGzDecoder;
+use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
 
 use super::condition::Condition;
 use super::filter::{BadFilter, Filter};
@@ -15,7 +15,6 @@ use crate::archive::{Archive, ReadError};
 use crate::message::properties::Properties;
 use crate::message::{Blob, Body};
 
-/// Recognised by these bytes, because publishers often leave `content_encoding` out.
 const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b, 8];
 /// Twice the largest body that a broker takes. It ends a decompression bomb in about a second.
 const MAX_UNPACKED_BYTES: u64 = 1 << 30;
@@ -83,30 +82,30 @@ impl ContentTest {
         }
         match &message.body {
             Body::Inline(bytes) => {
-                Ok(text.is_in(bytes)
-                    || bytes.starts_with(GZIP_MAGIC) && is_in_gzip(text, &bytes[..])?)
+                Ok(text.is_in(bytes) || is_packed(bytes) && is_in_packed(text, &bytes[..])?)
             }
             Body::Object(blob) => {
                 let mut body = open(archive, blob)?;
-                if !body.fill_buf()?.starts_with(GZIP_MAGIC) {
+                if !is_packed(body.fill_buf()?) {
                     return text.is_in_stream(body);
                 }
-                Ok(is_in_gzip(text, body)? || text.is_in_stream(open(archive, blob)?)?)
+                Ok(is_in_packed(text, body)? || text.is_in_stream(open(archive, blob)?)?)
             }
         }
     }
 
     fn meets_condition(&self, archive: &Archive, record: &Record) -> io::Result<bool> {
         let Some(condition) = &self.condition else { return Ok(true) };
-        let is_small = |bytes: &[u8]| bytes.len() < 128 << 10 && !bytes.starts_with(GZIP_MAGIC);
+        let is_small = |bytes: &[u8]| bytes.len() < 128 << 10 && !is_packed(bytes);
         let is_large = !record.message.body.inline().is_some_and(is_small);
         let _turn = is_large.then(|| self.large_input.lock());
         let mut body = match &record.message.body {
             Body::Inline(bytes) => Cow::from(bytes),
             Body::Object(blob) => load(open(archive, blob)?, "body")?.into(),
         };
-        if body.starts_with(GZIP_MAGIC) {
-            body = load(Unpacked(MultiGzDecoder::new(&*body)), "unpacked body")?.into();
+        if is_packed(&body) {
+            let unpacked = load(unpack(&*body)?, "unpacked body")?;
+            body = unpacked.into();
         }
         condition.holds(&body, record)
     }
@@ -134,8 +133,21 @@ fn load(input: impl Read, what: &str) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn is_in_gzip(text: &Text, packed: impl BufRead) -> io::Result<bool> {
-    let mut unpacked = Unpacked(MultiGzDecoder::new(packed)).take(MAX_UNPACKED_BYTES + 1);
+/// By its first bytes, because publishers often leave `content_encoding` out. The second form is
+/// zlib's, without the one header that is also plain text (`x^`).
+fn is_packed(start: &[u8]) -> bool {
+    start.starts_with(GZIP_MAGIC) || matches!(start, [0x78, 0x01 | 0x9c | 0xda, ..])
+}
+
+fn unpack<'a>(mut packed: impl BufRead + 'a) -> io::Result<Unpacked<'a>> {
+    Ok(Unpacked(match packed.fill_buf()?.starts_with(GZIP_MAGIC) {
+        true => Box::new(MultiGzDecoder::new(packed)),
+        false => Box::new(ZlibDecoder::new(packed)),
+    }))
+}
+
+fn is_in_packed(text: &Text, packed: impl BufRead) -> io::Result<bool> {
+    let mut unpacked = unpack(packed)?.take(MAX_UNPACKED_BYTES + 1);
     let found = text.is_in_stream(&mut unpacked)?;
     if !found && unpacked.limit() == 0 {
         let limit = ByteSize(MAX_UNPACKED_BYTES);
@@ -144,11 +156,11 @@ fn is_in_gzip(text: &Text, packed: impl BufRead) -> io::Result<bool> {
     Ok(found)
 }
 
-/// Ends where the gzip stream breaks, which may be why the message died. A failure to read the
+/// Ends where the stream breaks, which may be why the message died. A failure to read the
 /// archive, whose kind is `Other`, stays an error.
-struct Unpacked<R>(MultiGzDecoder<R>);
+struct Unpacked<'a>(Box<dyn Read + 'a>);
 
-impl<R: BufRead> Read for Unpacked<R> {
+impl Read for Unpacked<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         match self.0.read(buffer) {
             Err(error) if error.kind() != io::ErrorKind::Other => Ok(0),

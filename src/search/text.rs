@@ -13,6 +13,8 @@ const OVERLAP_BYTES: usize = 64 << 10;
 const WINDOW_BYTES: usize = 1 << 20;
 /// Even in JSON's longest escapes, TEXT fits in the overlap.
 const MAX_TEXT_BYTES: usize = 8 << 10;
+/// An envelope, such as EasyNetQ's, holds JSON in a JSON string.
+const ESCAPE_LAYERS: u8 = 2;
 /// One character, so that `^`, `$` and `\b` do not take a window's edge for the stream's.
 const CONTEXT_BYTES: usize = 4;
 /// Tables nested more deeply are searched as plain bytes.
@@ -44,8 +46,7 @@ impl Text {
 
     /// Also where JSON's escapes hide it: many encoders write `é` as `\u00e9`.
     pub fn is_in(&self, bytes: &[u8]) -> bool {
-        self.pattern.is_match(bytes)
-            || has_escapes(bytes) && self.pattern.is_match(&unescape(bytes))
+        holds_when_unescaped(bytes, ESCAPE_LAYERS, &|bytes| self.pattern.is_match(bytes))
     }
 
     pub fn is_in_stream(&self, mut input: impl Read) -> io::Result<bool> {
@@ -61,7 +62,7 @@ impl Text {
                         || found.len() + 2 * CONTEXT_BYTES > OVERLAP_BYTES
                 })
             };
-            let found = is_in(&window) || has_escapes(&window) && is_in(&unescape(&window));
+            let found = holds_when_unescaped(&window, ESCAPE_LAYERS, &is_in);
             if found || is_last {
                 return Ok(found);
             }
@@ -121,6 +122,14 @@ impl Text {
             }
         }
     }
+}
+
+/// Whether `test` holds of `bytes` as they are, or with up to `layers` of escapes undone.
+fn holds_when_unescaped(bytes: &[u8], layers: u8, test: &impl Fn(&[u8]) -> bool) -> bool {
+    test(bytes)
+        || layers > 0
+            && has_escapes(bytes)
+            && holds_when_unescaped(&unescape(bytes), layers - 1, test)
 }
 
 fn has_escapes(bytes: &[u8]) -> bool {

@@ -117,3 +117,21 @@ fn the_largest_body_is_searched_to_its_end_in_little_memory() {
     assert!(search.wait().success() && search.log().contains("largest"), "{}", search.log());
     assert!((1..MEMORY_LIMIT / 1024).contains(&peak), "{peak} kB");
 }
+
+#[test]
+fn text_is_found_in_json_within_json_and_in_zlib_bodies() {
+    let mut zlib = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::default());
+    zlib.write_all(br#"{"note":"needle needle needle"}"#).unwrap();
+    let sink = holding([
+        Letter::new("envelope", r#"{"Message":"{\"name\":\"Caf\\u00e9\"}"}"#),
+        Letter::new("zlib", zlib.finish().unwrap()).property("content_encoding", "deflate"),
+    ]);
+    assert_finds(
+        &sink,
+        &[
+            (&["Café"], "envelope"),
+            (&["needle needle needle"], "zlib"),
+            (&["--where", ".note"], "zlib"),
+        ],
+    );
+}
