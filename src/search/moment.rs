@@ -23,6 +23,10 @@ pub struct BadMoment;
 impl Moment {
     fn parse(text: &str, now: Timestamp) -> Option<Timestamp> {
         let (text, now) = (text.trim(), now.to_zoned(TimeZone::UTC));
+        // A month to journalctl, and a minute to others.
+        if text.strip_suffix('M').is_some_and(|number| number.parse::<u32>().is_ok()) {
+            return None;
+        }
         let lower = text.to_ascii_lowercase();
         // With colons it is a time of day, though it would parse as a length too.
         let age = lower.trim_end_matches("ago").trim_end().parse::<Span>().ok();
@@ -32,7 +36,11 @@ impl Moment {
             ("today", _) => now.start_of_day(),
             ("yesterday", _) => now.yesterday().and_then(|day| day.start_of_day()),
             (_, Some(age)) => now.checked_sub(age.abs()),
-            _ => return text.parse().ok().or_else(|| Some(on_the_clock(text, &now)?.timestamp())),
+            _ => {
+                // git and `date` put a space before the offset.
+                let with_offset = text.replace(" +", "+").replace(" -", "-").parse().ok();
+                return with_offset.or_else(|| Some(on_the_clock(text, &now)?.timestamp()));
+            }
         };
         Some(zoned.ok()?.timestamp())
     }
@@ -42,13 +50,23 @@ fn on_the_clock(text: &str, now: &Zoned) -> Option<Zoned> {
     if text.contains('[') {
         return text.parse().ok();
     }
-    let text = text.trim_end_matches("UTC").trim_end();
+    let lower = text.to_ascii_lowercase();
+    let text = lower.trim_end_matches("utc").trim_end();
     if let Ok(time) = text.parse::<DateTime>() {
         return time.to_zoned(TimeZone::UTC).ok();
     }
+    let time =
+        |text: &str| ["%H:%M", "%H:%M:%S"].iter().find_map(|form| Time::strptime(form, text).ok());
+    if let Some((day, rest)) = text.split_once(' ') {
+        let day = match day {
+            "today" => now.date(),
+            "yesterday" => now.date().yesterday().ok()?,
+            date => date.parse().ok()?,
+        };
+        return day.to_datetime(time(rest.trim_start())?).to_zoned(TimeZone::UTC).ok();
+    }
     // Just after midnight, 23:30 means last night.
-    let time = ["%H:%M", "%H:%M:%S"].iter().find_map(|form| Time::strptime(form, text).ok())?;
-    let today = now.with().time(time).build().ok()?;
+    let today = now.with().time(time(text)?).build().ok()?;
     if today > *now { today.yesterday().ok() } else { Some(today) }
 }
 
@@ -94,6 +112,9 @@ mod tests {
             ("05:00", "2027-01-01T05:00:00Z"),
             ("05:00:10", "2027-01-01T05:00:10Z"),
             ("23:30", "2026-12-31T23:30:00Z"),
+            ("yesterday 22:00", "2026-12-31T22:00:00Z"),
+            ("2026-12-31 9:05 utc", "2026-12-31T09:05:00Z"),
+            ("2026-12-31 14:05:00 +0100", "2026-12-31T13:05:00Z"),
             ("2026-12-31", "2026-12-31T00:00:00Z"),
             ("2026-12-31 14:05", "2026-12-31T14:05:00Z"),
             ("2026-12-31 14:05 UTC", "2026-12-31T14:05:00Z"),
@@ -105,7 +126,9 @@ mod tests {
 
     #[test]
     fn what_is_no_time_is_refused() {
-        for typed in ["", "2", "soon", "31/12/2026", "2026-13-01", "25:00", "99999y"] {
+        for typed in
+            ["", "2", "soon", "31/12/2026", "2026-13-01", "25:00", "1M", "today 9:05 CET", "99999y"]
+        {
             assert_eq!(parse(typed), None, "{typed}");
         }
     }
