@@ -17,7 +17,7 @@ use mask::mask_into;
 
 /// Indexes are keyed on it. Raise it whenever the same bytes would get another diagnosis, cause
 /// or signature.
-pub const RULES_VERSION: u32 = 1;
+pub const RULES_VERSION: u32 = 2;
 
 /// Where frameworks name a message's type when the `type` property does not.
 const TYPE_HEADERS: [&[u8]; 4] =

@@ -7,8 +7,8 @@
 const PLACEHOLDER: &str = "<*>";
 const MAX_MASKED_BYTES: usize = 200;
 
-const QUOTES: [(&str, &str); 6] =
-    [("\"", "\""), ("'", "'"), ("`", "`"), ("“", "”"), ("‘", "’"), ("«", "»")];
+const QUOTES: [(&str, &str); 7] =
+    [("\"", "\""), ("'", "'"), ("`", "`"), ("“", "”"), ("‘", "’"), ("«", "»"), ("「", "」")];
 
 /// Appends the first line of `message`, with ids, numbers, times, addresses, quoted values and
 /// embedded payloads masked. A run of values becomes one placeholder.
@@ -69,7 +69,25 @@ fn next_piece(text: &str, previous: u8) -> (usize, bool) {
     }
     match word(text) {
         "" => (1, false),
-        word => (word.len(), previous == b'=' || is_value(word)),
+        word if previous == b'=' => (word.len(), true),
+        word => {
+            let word = first_of_unspaced(word);
+            (word.len(), is_value(word))
+        }
+    }
+}
+
+/// Chinese and Japanese put no spaces around a value, so each of their characters is a word.
+fn is_unspaced(c: char) -> bool {
+    matches!(c, '\u{3000}'..='\u{9fff}' | '\u{ff00}'..='\u{ffef}')
+}
+
+/// The first word of `run`. A path or an address stays whole.
+fn first_of_unspaced(run: &str) -> &str {
+    match run.char_indices().find(|&(_, c)| is_unspaced(c)) {
+        Some((0, c)) => &run[..c.len_utf8()],
+        Some((at, _)) if !run[..at].contains(['/', '\\', '@']) => &run[..at],
+        _ => run,
     }
 }
 
@@ -138,7 +156,8 @@ fn quoted(text: &str, close: &str) -> usize {
     }
     let ends = text.match_indices(close).map(|(at, _)| (at, at + close.len()));
     let mut ends = ends.filter(|&(at, end)| {
-        !text[..at].ends_with('\\') && !text[end..].starts_with(char::is_alphanumeric)
+        !text[..at].ends_with('\\')
+            && !text[end..].starts_with(|c: char| c.is_alphanumeric() && !is_unspaced(c))
     });
     ends.next().map_or(text.len(), |(_, end)| end)
 }
@@ -194,6 +213,9 @@ mod tests {
             ("unknown lines 1, 2, 3", "unknown lines <*>"),
             ("can't find 'Bob O'Neil' or \"a \\\" b\" here", "can't find <*> or <*> here"),
             ("no user “Zoë”, nor «Åsa»", "no user <*>, nor <*>"),
+            ("订单13不存在", "订单<*>不存在"),
+            ("用户“张三”不存在", "用户<*>不存在"),
+            ("商品「りんご」がない: /tmp/山田", "商品<*>がない: <*>"),
             ("cannot mail bob@example.com", "cannot mail <*>"),
             ("GET https://shop/a?b=c&d=e failed", "GET <*> failed"),
             ("I/O error in /var/spool", "I/O error in <*>"),
@@ -221,7 +243,7 @@ mod tests {
 
         #[test]
         fn any_text_gives_one_short_line_without_digits(
-            text in r#"([ -~\n\t]|["'`(){}<>=\\“”«»é]|\PC){0,400}"#,
+            text in r#"([ -~\n\t]|["'`(){}<>=\\“”«»é单「」]|\PC){0,400}"#,
         ) {
             let line = masked(&text);
             prop_assert!(line.len() <= MAX_MASKED_BYTES + '…'.len_utf8(), "{line}");
