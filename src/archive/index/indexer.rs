@@ -38,6 +38,8 @@ pub struct Tally {
     pub removed: u64,
     /// Batches that stay without an index.
     pub unreadable: Vec<ReadError>,
+    /// Why an index could not be written. From then on the update only removes.
+    write_failure: Option<ReadError>,
 }
 
 impl<'a> Indexer<'a> {
@@ -73,7 +75,7 @@ impl<'a> Indexer<'a> {
         for (partition, found) in indexes {
             self.update_partition(&partition, Vec::new(), found, &mut tally, &progress)?;
         }
-        Ok(tally)
+        tally.write_failure.take().map_or(Ok(tally), Err)
     }
 
     fn update_partition(
@@ -101,12 +103,18 @@ impl<'a> Indexer<'a> {
             return Ok(());
         }
         let indexed = segments.iter().map(|key| key.digest).fold(0, u64::wrapping_add);
+        let mut unindexed = Vec::new();
         if self.background.is_none() || indexed != digest(&batches) {
-            let unindexed = self.remove_invalid(&mut segments, batches, tally)?;
-            self.add(&unindexed, &mut segments, tally, progress)?;
+            unindexed = self.remove_invalid(&mut segments, batches, tally)?;
         }
-        tally.covered += segments.iter().map(|key| key.records).sum::<u64>();
-        self.merge_small(segments, self.background.is_none() || age >= Some(days_long(1)))
+        // A store that is full, or refuses writes, must still lose the copies that have expired.
+        if tally.write_failure.is_none() {
+            let added = self.add(&unindexed, &mut segments, tally, progress);
+            tally.covered += segments.iter().map(|key| key.records).sum::<u64>();
+            let fully = self.background.is_none() || age >= Some(days_long(1));
+            tally.write_failure = added.and_then(|()| self.merge_small(segments, fully)).err();
+        }
+        Ok(())
     }
 
     /// Returns the batches that the remaining segments do not cover.

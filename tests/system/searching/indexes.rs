@@ -126,6 +126,20 @@ fn a_copy_goes_when_its_original_has_gone() {
 }
 
 #[test]
+fn a_copy_goes_even_when_no_index_can_be_written() {
+    let sink = sink();
+    let gone = put(&sink, &FIRST, minute(90), numbered(0..1));
+    sink.run(&["index"]).ok();
+    let copy = segments(&sink).remove(0);
+    fs::remove_file(sink.home.join("archive").join(gone.to_string())).unwrap();
+    // A file lies where the folder of the day before would go.
+    let earlier = put(&sink, &FIRST, minute(0), numbered(1..2)).partition();
+    fs::write(sink.home.join("archive/v1/index").join(earlier.trim_end_matches('/')), "").unwrap();
+    sink.run(&["index"]).exits(2);
+    assert!(!copy.exists());
+}
+
+#[test]
 fn with_a_retention_a_copy_goes_before_its_original_and_no_original_is_touched() {
     let sink = sink();
     for days in [0, 30] {
