@@ -2,12 +2,13 @@
 
 mod page;
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Read, Write};
 
+use anyhow::Context;
 use serde::Serialize;
 
 use super::Outcome;
-use super::terminal::{complain, write_json};
+use super::terminal::{complain, printable, write_json};
 use crate::archive::Archive;
 use crate::archive::blob::MAX_INLINE_BODY_BYTES;
 use crate::archive::id::RecordId;
@@ -53,7 +54,9 @@ pub fn execute(config: &Config, arguments: &Arguments) -> anyhow::Result<Outcome
     };
     let mut out = io::BufWriter::with_capacity(128 << 10, io::stdout().lock());
     let mut outcome = Outcome::Done;
-    if arguments.body {
+    if arguments.body && io::stdout().is_terminal() {
+        out.write_all(plain_text(archive.open_body(&found.record.message.body)?)?.as_bytes())?;
+    } else if arguments.body {
         io::copy(&mut archive.open_body(&found.record.message.body)?, &mut out)?;
     } else {
         let effort = if arguments.full { Effort::Thorough } else { Effort::Quick };
@@ -67,6 +70,18 @@ pub fn execute(config: &Config, arguments: &Arguments) -> anyhow::Result<Outcome
     }
     out.flush()?;
     Ok(outcome)
+}
+
+/// The body, if a terminal can be sent all of it as it is.
+fn plain_text(body: impl Read) -> anyhow::Result<String> {
+    let mut bytes = Vec::new();
+    let is_whole = body.take(MAX_INLINE_BODY_BYTES + 1).read_to_end(&mut bytes)? as u64
+        <= MAX_INLINE_BODY_BYTES;
+    let is_plain = |text: &String| {
+        text.lines().flat_map(|line| line.split('\t')).all(|part| printable(part) == part)
+    };
+    let text = String::from_utf8(bytes).ok().filter(|text| is_whole && is_plain(text));
+    text.context("this body is binary, over 1 MiB or holds control characters; redirect it to a file or a pipe")
 }
 
 fn describe(

@@ -11,9 +11,10 @@ use super::{FIRST, found, holding, put, time};
 use crate::support::{numbered, sink};
 
 /// What a terminal that is `columns` wide is sent.
-fn on_a_terminal(sink: &Sink, columns: u32) -> String {
+fn on_a_terminal(sink: &Sink, command: &str, columns: u32) -> String {
     let (program, config) = (env!("CARGO_BIN_EXE_dlq-sink"), sink.config_file());
-    let line = format!("stty cols {columns} rows 50; '{program}' search -c '{}'", config.display());
+    let line =
+        format!("stty cols {columns} rows 50; '{program}' {command} -c '{}'", config.display());
     let mut script = Command::new("script");
     script.args(["-qec", &line, "/dev/null"]).envs([("TERM", "xterm"), ("NO_COLOR", "1")]);
     String::from_utf8(script.stdin(Stdio::null()).output().unwrap().stdout).unwrap()
@@ -53,7 +54,7 @@ fn the_table_fits_the_terminal_and_passes_no_control_characters_on() {
     let is_unsafe =
         |text: &str| text.contains(['\x07', '\u{9b}', '\u{202e}']) || text.contains("\x1b]");
     for columns in [80, 200] {
-        let screen = on_a_terminal(&sink, columns);
+        let screen = on_a_terminal(&sink, "search", columns);
         // Before the titles comes the progress bar.
         let (bar, table) = screen.split_once("DIED (UTC)").expect(&screen);
         assert!(bar.contains("/3 messages"), "{bar:?}");
@@ -67,6 +68,17 @@ fn the_table_fits_the_terminal_and_passes_no_control_characters_on() {
         assert!(!is_unsafe(ran.text()) && !ran.text().contains('\x1b') && ran.stderr.is_empty());
         assert_eq!(ran.text().lines().count(), 3);
     }
+}
+
+#[test]
+fn an_exact_body_reaches_a_terminal_only_if_it_is_plain_text() {
+    let sink =
+        holding([Letter::new("plain", "a\tb\n"), Letter::new("hostile", "\x1b]0;title\x07")]);
+    let body =
+        |hit: &serde_json::Value| on_a_terminal(&sink, &format!("show {} --body", hit["id"]), 80);
+    let screens: Vec<_> = sink.search(&[]).iter().map(body).collect();
+    assert_eq!(screens[0], "a\tb\r\n");
+    assert!(screens[1].contains("redirect it") && !screens[1].contains('\x1b'), "{screens:?}");
 }
 
 #[test]
