@@ -3,6 +3,7 @@
 mod page;
 
 use std::io::{self, BufWriter, Write};
+use std::num::NonZeroUsize;
 
 use super::Outcome;
 use super::terminal::{complain, printable, progress_bar, write_json};
@@ -24,7 +25,7 @@ pub struct Arguments {
     group_by: Vec<Field>,
     /// List the N largest groups, and up to N new ones [default: 20; with --json, all]
     #[arg(long, value_name = "N")]
-    limit: Option<usize>,
+    limit: Option<NonZeroUsize>,
     /// Print Markdown, ready to paste into a postmortem
     #[arg(long, conflicts_with = "json")]
     markdown: bool,
@@ -46,10 +47,11 @@ fn group_by_help() -> String {
 
 pub fn execute(config: &Config, arguments: &Arguments) -> anyhow::Result<Outcome> {
     let bar = progress_bar("messages");
+    let default_limit = if arguments.json { usize::MAX } else { DEFAULT_LIMIT };
     let options = Options {
         group_by: &arguments.group_by,
         new_since: arguments.filter.since.map(|since| since.0),
-        limit: arguments.limit.unwrap_or(if arguments.json { usize::MAX } else { DEFAULT_LIMIT }),
+        limit: arguments.limit.map_or(default_limit, NonZeroUsize::get),
         max_buckets: SPARKLINE_COLUMNS,
         progress: &|done, total| {
             bar.set_length(total);
@@ -63,20 +65,24 @@ pub fn execute(config: &Config, arguments: &Arguments) -> anyhow::Result<Outcome
     // Before the output, which a closed pipe may cut short.
     report.unreadable.iter().for_each(complain);
     warn_of_unknown_headers(&report, &arguments.group_by);
+    let printed = print(&report, arguments);
+    if !report.complete {
+        return Ok(Outcome::Incomplete);
+    }
+    printed?;
+    Ok(if report.count == 0 { Outcome::Negative } else { Outcome::Done })
+}
+
+fn print(report: &Report, arguments: &Arguments) -> io::Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     if arguments.json {
-        write_json(&mut out, &report)?;
+        write_json(&mut out, report)?;
     } else if arguments.markdown {
-        out.write_all(markdown::render(&report, |text| printable(text).into()).as_bytes())?;
+        out.write_all(markdown::render(report, |text| printable(text).into()).as_bytes())?;
     } else {
-        page::write(&mut out, &report)?;
+        page::write(&mut out, report)?;
     }
-    out.flush()?;
-    Ok(match (report.complete, report.count) {
-        (false, _) => Outcome::Incomplete,
-        (true, 0) => Outcome::Negative,
-        (true, _) => Outcome::Done,
-    })
+    out.flush()
 }
 
 fn warn_of_unknown_headers(report: &Report, fields: &[Field]) {

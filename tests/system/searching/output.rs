@@ -111,3 +111,23 @@ fn an_unreadable_object_is_named_and_the_rest_is_still_searched() {
         }
     }
 }
+
+#[test]
+fn a_closed_pipe_does_not_hide_that_an_answer_is_incomplete() {
+    let sink = holding(numbered(0..1));
+    let key = put(&sink, &FIRST, time("2026-10-01T13:00:00Z"), numbered(1..2));
+    std::fs::write(sink.home.join("archive").join(key.to_string()), "damaged").unwrap();
+    for command in ["search", "report"] {
+        let (_, closed) = std::io::pipe().unwrap();
+        let output = sink.command(&[command]).stdout(closed).output().unwrap();
+        assert_eq!(output.status.code(), Some(2), "{command}");
+    }
+}
+
+#[test]
+fn a_limit_of_nothing_is_refused() {
+    let sink = holding(numbered(0..1));
+    for command in ["search", "report"] {
+        sink.run(&[command, "--limit", "0"]).exits(2);
+    }
+}
