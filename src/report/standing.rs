@@ -8,7 +8,7 @@ use crate::archive::keys::BatchKey;
 use crate::archive::receipt::Doubts;
 use crate::archive::record::Record;
 use crate::archive::{Archive, ReadError};
-use crate::search::{Filter, Search};
+use crate::search::{Filter, Moment, Search};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Effort {
@@ -55,11 +55,13 @@ impl Located {
         effort: Effort,
     ) -> Standing<'a> {
         let mut unreadable = Vec::new();
-        let found = self.copies(archive, effort, &mut unreadable).unwrap_or_else(|error| {
-            unreadable.push(error);
-            None
-        });
-        let earlier_copies_checked = found.is_some() || !self.record.delivery.redelivered;
+        let (found, searched_all) =
+            self.copies(archive, effort, &mut unreadable).unwrap_or_else(|error| {
+                unreadable.push(error);
+                (None, false)
+            });
+        let earlier_copies_checked =
+            searched_all && found.is_some() || !self.record.delivery.redelivered;
         let copy_ids = found.unwrap_or_else(|| vec![self.record.id]);
         let lost = journal.refresh(archive).err().map(ReadError::from);
         let is_known = lost.is_none() && journal.unreadable.is_empty();
@@ -76,24 +78,33 @@ impl Located {
         }
     }
 
-    /// `None` if it did not search.
+    /// `None` if it did not search. Also says whether it searched the whole queue.
     fn copies(
         &self,
         archive: &Archive,
         effort: Effort,
         unreadable: &mut Vec<ReadError>,
-    ) -> Result<Option<Vec<RecordId>>, ReadError> {
+    ) -> Result<(Option<Vec<RecordId>>, bool), ReadError> {
         // Between quorum queues even a first delivery is marked as redelivered, and carries a count.
         let counted =
             self.record.diagnosis().properties.headers().get("x-delivery-count").is_some();
         let came_back = self.record.delivery.redelivered && !counted;
-        if effort == Effort::Quick && !came_back && !Doubts::new(archive).in_doubt(&self.batch)? {
-            return Ok(None);
+        let mut search = |archived_since| {
+            let filter = Filter { id: vec![self.record.id], archived_since, ..Filter::default() };
+            let search = Search::new(archive, &filter).expect("an id is a valid filter");
+            let mut ids: Option<Vec<_>> = None;
+            unreadable.extend(search.for_each(|hit| ids = Some(hit.ids().collect()))?.unreadable);
+            Ok::<_, ReadError>(ids)
+        };
+        if effort == Effort::Quick && !came_back {
+            if !Doubts::new(archive).in_doubt(&self.batch)? {
+                return Ok((None, false));
+            }
+            // A doubt can only cause later copies. No hit means that this record is one itself.
+            if let Some(ids) = search(Some(Moment(self.record.archived_at())))? {
+                return Ok((Some(ids), false));
+            }
         }
-        let filter = Filter { id: vec![self.record.id], ..Filter::default() };
-        let search = Search::new(archive, &filter).expect("an id is a valid filter");
-        let mut ids = None;
-        unreadable.extend(search.for_each(|hit| ids = Some(hit.ids().collect()))?.unreadable);
-        Ok(ids)
+        Ok((search(None)?, true))
     }
 }

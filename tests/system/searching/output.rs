@@ -7,7 +7,7 @@ use rig::Sink;
 use rig::wire::Letter;
 use serde_json::json;
 
-use super::{FIRST, found, holding, put, time};
+use super::{FIRST, Session, found, holding, put, time};
 use crate::support::{numbered, sink};
 
 /// What a terminal that is `columns` wide is sent.
@@ -130,4 +130,16 @@ fn a_limit_of_nothing_is_refused() {
     for command in ["search", "report"] {
         sink.run(&[command, "--limit", "0"]).exits(2);
     }
+}
+
+#[test]
+fn show_looks_for_copies_of_a_message_without_a_receipt_only_from_its_own_time() {
+    let sink = holding(numbered(0..1));
+    let id = sink.search(&[])[0]["id"].take();
+    let again = Session { name: "second", redelivered: true, ..FIRST };
+    put(&sink, &again, time("2026-10-05T12:00:00Z"), numbered(0..1));
+    let old = put(&sink, &FIRST, time("2026-09-01T12:00:00Z"), numbered(1..2));
+    std::fs::write(sink.home.join("archive").join(old.to_string()), "fails if read").unwrap();
+    assert_eq!(sink.show(&id)["copies"], 2);
+    sink.run(&["show", id.as_str().unwrap(), "--full"]).exits(2);
 }
