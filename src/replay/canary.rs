@@ -16,6 +16,8 @@ use crate::archive::id::RecordId;
 use crate::archive::journal::{Destination, IdSet};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// Time to store a batch. It also covers the default batch age, where `[drain]` is left out.
+const UPLOAD_TIME: Duration = Duration::from_secs(3);
 /// A daemon lets go of its queue for a moment now and then, and new dead letters pass through.
 const GLANCES: u32 = 12;
 const GLANCE_INTERVAL: Duration = Duration::from_millis(250);
@@ -32,6 +34,8 @@ pub struct CanaryReport {
 pub struct Canary<'a> {
     pub wanted: u64,
     wait: Duration,
+    /// From a death until the archive shows it. The DLQ looks empty meanwhile.
+    lag: Duration,
     arrivals: Arrivals<'a>,
     sent: IdSet,
     dlqs: BTreeSet<String>,
@@ -39,9 +43,15 @@ pub struct Canary<'a> {
 }
 
 impl<'a> Canary<'a> {
-    pub fn new(archive: &'a Archive, wanted: u64, wait: Duration) -> anyhow::Result<Self> {
+    pub fn new(
+        archive: &'a Archive,
+        wanted: u64,
+        wait: Duration,
+        batch_age: Duration,
+    ) -> anyhow::Result<Self> {
         let (arrivals, sent) = (Arrivals::from_now(archive)?, IdSet::default());
-        Ok(Canary { wanted, wait, arrivals, sent, dlqs: BTreeSet::new(), queues: BTreeMap::new() })
+        let (dlqs, queues) = (BTreeSet::new(), BTreeMap::new());
+        Ok(Canary { wanted, wait, lag: batch_age + UPLOAD_TIME, arrivals, sent, dlqs, queues })
     }
 
     /// Before a message from `dlq` is sent.
@@ -70,11 +80,14 @@ impl<'a> Canary<'a> {
         if sent == 0 {
             return Ok(None);
         }
-        monitor
-            .set_waiting(Some(format!("{sent} sent; watching for {seconds} s whether any dies")));
+        monitor.set_waiting(Some(format!(
+            "{sent} sent; watching for {seconds} s whether any dies, \
+             and {:.0} s more for the daemon to archive it",
+            self.lag.as_secs_f64()
+        )));
         let mut came_back = Vec::new();
         while came_back.is_empty()
-            && let Some(left) = self.wait.checked_sub(start.elapsed())
+            && let Some(left) = (self.wait + self.lag).checked_sub(start.elapsed())
         {
             monitor.sleep(left.min(POLL_INTERVAL));
             if monitor.is_cancelled() {

@@ -27,6 +27,8 @@ mod selection;
 mod sending;
 mod setback;
 
+use std::time::Duration;
+
 use crate::amqp::Connector;
 use crate::archive::Archive;
 use crate::config::Config;
@@ -46,6 +48,8 @@ pub struct Replayer {
     connector: Connector,
     environment: String,
     max_rounds: u32,
+    /// How long the daemon may hold a dead letter; zero if this configuration does not say.
+    batch_age: Duration,
 }
 
 impl Replayer {
@@ -54,6 +58,7 @@ impl Replayer {
         let name = format!("dlq-sink replay ({})", config.environment);
         let connector = Connector::new(config.broker()?, &name).map_err(|it| config.error(it))?;
         let (environment, max_rounds) = (config.environment.clone(), config.replay.max_rounds);
-        Ok(Replayer { archive, connector, environment, max_rounds })
+        let batch_age = config.drain().map_or(Duration::ZERO, |drain| drain.max_batch_age);
+        Ok(Replayer { archive, connector, environment, max_rounds, batch_age })
     }
 }

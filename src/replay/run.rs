@@ -82,8 +82,9 @@ impl Replayer {
         let (archive, options) = (&self.archive, &plan.options);
         let preparer = Preparer::new(self, options)?;
         let publisher = Publisher::connect(&self.connector, monitor)?;
-        let canary =
-            options.canary.map(|count| Canary::new(archive, count.get(), options.canary_wait));
+        let canary = options
+            .canary
+            .map(|count| Canary::new(archive, count.get(), options.canary_wait, self.batch_age));
         let canary = canary.transpose()?;
 
         let draft = |journal: &Journal| Act {

@@ -69,3 +69,18 @@ fn a_canary_that_lives_lets_the_rest_follow_but_only_if_it_could_have_been_seen_
     assert_says(scene.replay(&canary).ok().text(), &["2 sent, none came back within 1 s"]);
     assert_eq!(scene.in_state("replayed"), ids(0..30));
 }
+
+#[test]
+fn a_canary_waits_for_a_death_that_the_daemon_still_holds() {
+    let scene = Scene::new().with_buried(5);
+    let mut scene = scene.configured(|sink| sink.with("drain.max_batch_age", "8s"));
+    let _daemon = scene.sink.start();
+    wait_for("the daemon", || scene.client.consumers(&scene.dlq) == 1);
+    let mut replay = scene.sink.spawn(&["replay", "--yes", "--canary", "1", "--canary-wait", "4s"]);
+    wait_for("the canary", || scene.depth() == 1);
+    let dying = scene.client.get(&scene.work).unwrap();
+    scene.client.reject(dying.tag);
+    assert_eq!(replay.wait().code(), Some(2));
+    assert_says(&replay.log(), &["1 sent, 1 came back"]);
+    assert_eq!(scene.depth(), 0);
+}
