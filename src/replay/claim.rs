@@ -85,6 +85,11 @@ pub fn refresh(archive: &Archive, journal: &mut Journal) -> anyhow::Result<()> {
     }
 }
 
+/// A running replay that has claimed some of `ids`.
+pub fn holder<'a>(journal: &'a Journal, ids: &IdSet) -> Option<&'a Act> {
+    rival(journal, ids, None, SignedDuration::ZERO)
+}
+
 fn rival<'a>(
     journal: &'a Journal,
     ids: &IdSet,

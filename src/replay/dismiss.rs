@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 use serde::Serialize;
 
 use super::claim;
@@ -68,6 +68,17 @@ impl Dismissal {
             return Ok(());
         }
         claim::refresh(archive, &mut self.journal)?;
+        // A replay does not read the journal again once it has begun.
+        if !self.undo
+            && let Some(replay) = claim::holder(&self.journal, &self.chosen.with_copies())
+        {
+            bail!(
+                "nothing was dismissed: replay {} by {} is running, and would send some of these \
+                 all the same; stop it or let it end, then dismiss them",
+                replay.id,
+                replay.by
+            );
+        }
         let kind = if self.undo { Kind::Reopen } else { Kind::Dismiss };
         let mut act = self.journal.new_act(kind, by, &self.selection, Some(note));
         act.planned = self.messages;

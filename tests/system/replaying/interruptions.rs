@@ -157,3 +157,18 @@ fn what_a_lost_connection_leaves_unconfirmed_stays_open() {
     let all = BTreeSet::from_iter(received.into_iter().chain(scene.take_ids()));
     assert_eq!(all, BTreeSet::from_iter(ids(0..400)));
 }
+
+#[test]
+fn a_message_that_a_running_replay_will_send_cannot_be_dismissed() {
+    let mut scene = Scene::new().with_buried(4);
+    let mut replay = scene.sink.spawn(&["replay", "--yes", "--max-depth", "2"]);
+    replay.wait_for_log("holds fewer than 2");
+    let dismiss = ["dismiss", "--message-id", "m-3", "--note", "poison", "--yes"];
+    assert_says(&scene.sink.run(&dismiss).exits(2).stderr, &["nothing was dismissed", "running"]);
+
+    replay.signal("INT");
+    replay.wait();
+    scene.sink.run(&dismiss).ok();
+    scene.replay(&[]).ok();
+    assert_eq!(scene.take_ids(), ids(0..3));
+}
