@@ -18,6 +18,8 @@ use crate::archive::journal::Destination;
 
 const STORE_POLL: Duration = Duration::from_millis(1);
 const DEPTH_POLL: Duration = Duration::from_millis(200);
+/// Others publish to the queue too, so room that was seen does not last.
+const ROOM_LIFETIME: Duration = Duration::from_secs(1);
 /// After a stall, `--rate` makes up for no more than this.
 const MAX_CATCH_UP: Duration = Duration::from_millis(10);
 
@@ -36,8 +38,8 @@ pub struct Sending<'a> {
 #[derive(Default)]
 pub struct Pace {
     next_turn: Option<Instant>,
-    /// How many more messages each queue takes before its depth is asked again.
-    room: HashMap<String, u32>,
+    /// How many more messages each queue takes before its depth is asked again, and since when.
+    room: HashMap<String, (u32, Instant)>,
 }
 
 impl Sending<'_> {
@@ -145,7 +147,8 @@ impl Sending<'_> {
         let (Some(most), Destination::Queue(queue)) = (self.options.max_depth, to) else {
             return Ok(());
         };
-        let mut room = self.pace.room.get(queue).copied().unwrap_or(0);
+        let known = self.pace.room.get(queue).filter(|(_, seen)| seen.elapsed() < ROOM_LIFETIME);
+        let (mut room, mut seen) = known.copied().unwrap_or_else(|| (0, Instant::now()));
         while room == 0 {
             // The depth counts only what has arrived.
             self.settle()?;
@@ -155,13 +158,14 @@ impl Sending<'_> {
                 Err(error) if error.is_not_found() => most.get(),
                 Err(error) => Err(error).context(format!("--max-depth cannot inspect {queue}"))?,
             };
+            seen = Instant::now();
             let waiting = format!("waiting until {queue} holds fewer than {most} messages");
             self.monitor.set_waiting((room == 0).then_some(waiting));
             if room == 0 {
                 self.pause_until(Instant::now() + DEPTH_POLL)?;
             }
         }
-        self.pace.room.insert(queue.clone(), room - 1);
+        self.pace.room.insert(queue.clone(), (room - 1, seen));
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 use rig::wait_for;
 
 use super::scene::{Scene, assert_says, ids};
+use crate::support::numbered;
 
 #[test]
 fn limit_sends_the_first_that_are_open() {
@@ -36,4 +37,13 @@ fn max_depth_waits_for_the_consumer() {
         taken == 35
     });
     assert!(replay.wait().success());
+}
+
+#[test]
+fn max_depth_notices_what_others_publish() {
+    let mut scene = Scene::new().with_buried(100);
+    let replay = scene.sink.spawn(&["replay", "--yes", "--rate", "4", "--max-depth", "200"]);
+    wait_for("the first replay", || scene.depth() > 0);
+    scene.client.fill(&scene.work, numbered(100..300));
+    replay.wait_for_log("holds fewer than 200");
 }
