@@ -73,7 +73,10 @@ pub fn show(json: bool, value: &impl serde::Serialize, lines: Vec<String>) {
 }
 
 fn run_watched(replayer: &Replayer, plan: &Plan) -> anyhow::Result<Summary> {
-    let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
+    let mut signals = Signals::new([SIGINT, SIGTERM])?;
+    if !ignores_hangup() {
+        signals.add_signal(SIGHUP)?;
+    }
     let (monitor, bar) = (Monitor::default(), progress_bar("messages"));
     let (finished, result) = crossbeam_channel::bounded(1);
     std::thread::scope(|scope| {
@@ -108,6 +111,14 @@ fn run_watched(replayer: &Replayer, plan: &Plan) -> anyhow::Result<Summary> {
         bar.finish_and_clear();
         summary?
     })
+}
+
+/// As under `nohup`, which a handler would undo. Only Linux tells this without unsafe code.
+fn ignores_hangup() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let mask = mask.and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok());
+    mask.is_some_and(|mask| mask & (1 << (SIGHUP - 1)) != 0)
 }
 
 fn list_history(archive: &Archive, json: bool) -> anyhow::Result<Outcome> {

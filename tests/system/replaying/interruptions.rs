@@ -172,3 +172,19 @@ fn a_message_that_a_running_replay_will_send_cannot_be_dismissed() {
     scene.replay(&[]).ok();
     assert_eq!(scene.take_ids(), ids(0..3));
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_replay_under_nohup_outlives_its_terminal() {
+    let mut scene = Scene::new().with_buried(6);
+    let plain = scene.sink.command(&["replay", "--yes", "--max-depth", "2"]);
+    let mut nohup = std::process::Command::new("nohup");
+    nohup.env_clear().envs(plain.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    nohup.current_dir(plain.get_current_dir().unwrap());
+    let mut replay =
+        scene.sink.spawn_command(nohup.arg(plain.get_program()).args(plain.get_args()));
+    replay.wait_for_log("holds fewer than 2");
+    replay.signal("HUP");
+    wait_for("the end", || scene.take().is_empty() && replay.has_ended());
+    assert!(replay.wait().success());
+}
