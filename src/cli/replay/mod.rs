@@ -35,9 +35,10 @@ pub fn execute(config: &Config, arguments: &Arguments) -> anyhow::Result<Outcome
         plan.unreadable.iter().for_each(complain);
         return Ok(judge(plan.matched, plan.unreadable.is_empty()));
     }
+    let again = options.again;
     let plan = while_reading(|bar| replayer.plan_to_run(filter, options, bar))?;
     let summary = run_watched(&replayer, &plan)?;
-    show(arguments.json, &summary, text::summary(&summary));
+    show(arguments.json, &summary, text::summary(&summary, again));
     summary.unreadable.iter().chain(&summary.stopped).for_each(complain);
     Ok(judge(plan.matched, summary.complete))
 }

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use crate::archive::journal::{Destination, Ending, Kind, Overview, Status};
 use crate::cli::terminal::count;
-use crate::replay::{Name, Plan, Progress, Route, Setbacks, Summary};
+use crate::replay::{Name, Plan, Progress, Reason, Route, Setbacks, Summary};
 
 const MAX_NAMED: usize = 10;
 const NO_MATCH: &str = "No message matches.";
@@ -85,7 +85,7 @@ pub fn status(progress: &Progress) -> String {
     failed.iter().chain(&waiting).map(|part| format!("· {part}")).join(" ")
 }
 
-pub fn summary(summary: &Summary) -> Vec<String> {
+pub fn summary(summary: &Summary, again: bool) -> Vec<String> {
     if summary.planned + summary.skipped.messages() == 0 {
         return vec![NO_MATCH.to_owned()];
     }
@@ -101,18 +101,26 @@ pub fn summary(summary: &Summary) -> Vec<String> {
         Some(act) if summary.sent > 0 => {
             format!("Sent {sent} ({size}) in {seconds:.1} s, as replay {act}:")
         }
+        _ if has(&summary.failed, Reason::Unconfirmed) => "Nothing was confirmed.".to_owned(),
         _ => "Nothing was sent.".to_owned(),
     });
     lines.extend(summary.destinations.iter().map(|(to, number)| went(to, *number)));
     if summary.remaining > 0 {
         let (how, left) =
             (if summary.cancelled { "Cancelled" } else { "Stopped" }, summary.remaining);
-        lines.push(format!(
-            "{how} with {} to go. A rerun sends those that are still open.",
-            messages(left)
-        ));
+        let rerun = if again { "" } else { " A rerun sends those that are still open." };
+        lines.push(format!("{how} with {} to go.{rerun}", messages(left)));
+    }
+    let is_partial = summary.remaining + summary.failed.messages() > 0
+        || has(&summary.skipped, Reason::OverLimit);
+    if again && is_partial && summary.sent > 0 {
+        lines.push("With --again, a rerun starts over and repeats what was just sent.".to_owned());
     }
     lines
+}
+
+fn has(setbacks: &Setbacks, reason: Reason) -> bool {
+    setbacks.groups().iter().any(|group| group.reason == reason)
 }
 
 fn went(to: &Destination, number: u64) -> String {

@@ -12,6 +12,8 @@ fn limit_sends_the_first_that_are_open() {
     assert_eq!(scene.take_ids(), ids(0..4));
     scene.replay(&["--limit", "4"]).ok();
     assert_eq!(scene.take_ids(), ids(4..8));
+    assert_says(scene.replay(&["--limit", "4", "--again"]).ok().text(), &["a rerun starts over"]);
+    assert_eq!(scene.take_ids(), ids(0..4));
 }
 
 #[test]

@@ -138,7 +138,7 @@ fn a_second_signal_ends_a_blocked_replay(broker: &Broker) {
     replay.wait_for_log("signal again");
     replay.signal("INT");
     assert_eq!(replay.wait().code(), Some(2));
-    assert_says(&replay.log(), &["never confirmed", "may arrive twice"]);
+    assert_says(&replay.log(), &["never confirmed", "may arrive twice", "Nothing was confirmed"]);
     assert_eq!(scene.in_state("open"), ids(0..2));
     set_memory_alarm(broker, false);
 }
