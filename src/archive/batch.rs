@@ -53,16 +53,12 @@ pub fn check(key: &BatchKey, packed: &[u8]) -> Result<(), String> {
 
 pub fn unpack(key: &BatchKey, packed: &[u8]) -> Result<Vec<Record>, String> {
     let mut records = Vec::new();
-    for_each(key, packed, |record| records.push(record.clone()))?;
+    for_each(key, packed, |record| records.push(record))?;
     Ok(records)
 }
 
 /// Streams the records. They are numbered as the key says, or it fails.
-pub fn for_each(
-    key: &BatchKey,
-    packed: &[u8],
-    mut take: impl FnMut(&Record),
-) -> Result<(), String> {
+pub fn for_each(key: &BatchKey, packed: &[u8], mut take: impl FnMut(Record)) -> Result<(), String> {
     check(key, packed)?;
     let mut ids = (1..=key.records).map(|line| RecordId { batch: key.name, line });
     let mut numbered = true;
@@ -81,18 +77,19 @@ pub fn for_each(
 /// The records of a batch whose key is not known yet.
 pub fn parse(packed: &[u8]) -> Result<Vec<Record>, String> {
     let mut records = Vec::new();
-    stream(packed, |record| records.push(record.clone()))?;
+    stream(packed, |record| records.push(record))?;
     Ok(records)
 }
 
-fn stream(packed: &[u8], mut take: impl FnMut(&Record)) -> Result<(), String> {
+fn stream(packed: &[u8], mut take: impl FnMut(Record)) -> Result<(), String> {
     let mut lines = BufReader::with_capacity(64 << 10, GzDecoder::new(packed));
-    let (mut previous, mut line, mut number) = (None, Vec::new(), 0);
+    let (mut place, mut line, mut number) = (None, Vec::new(), 0);
     while lines.read_until(b'\n', &mut line).map_err(|error| error.to_string())? > 0 {
         number += 1;
-        let record = Record::parse(&line, previous.as_ref())
+        let record = Record::parse(&line, place.take())
             .map_err(|cause| format!("line {number}: {cause}"))?;
-        take(previous.insert(record));
+        place = Some(record.place.clone());
+        take(record);
         line.clear();
     }
     Ok(())

@@ -86,7 +86,7 @@ impl Archive {
 
     pub fn read_batch(&self, key: &BatchKey) -> Result<Vec<Record>, ReadError> {
         let mut records = Vec::new();
-        self.for_each_record(key, |record| records.push(record.clone()))?;
+        self.read_records(key, |record| records.push(record))?;
         Ok(records)
     }
 
@@ -94,8 +94,12 @@ impl Archive {
     pub fn for_each_record(
         &self,
         key: &BatchKey,
-        take: impl FnMut(&Record),
+        mut take: impl FnMut(&Record),
     ) -> Result<(), ReadError> {
+        self.read_records(key, |record| take(&record))
+    }
+
+    fn read_records(&self, key: &BatchKey, take: impl FnMut(Record)) -> Result<(), ReadError> {
         let path = key.to_string();
         let packed = self.store.read(&path, None)?;
         batch::for_each(key, &packed, take).map_err(|cause| self.damaged(&path, cause))

@@ -109,8 +109,8 @@ impl Record {
         }
     }
 
-    /// `previous` lends its place, so that a batch's records share one.
-    pub fn parse(line: &[u8], previous: Option<&Record>) -> Result<Self, String> {
+    /// `likely` is the place of the record before, so that a batch's records share one.
+    pub fn parse(line: &[u8], likely: Option<Arc<Place>>) -> Result<Self, String> {
         // The parser's message could quote the payload.
         let read: Parsed = serde_json::from_slice(line)
             .map_err(|error| format!("not a record (column {})", error.column()))?;
@@ -123,10 +123,8 @@ impl Record {
             _ => return Err("a record needs exactly one kind of body".to_owned()),
         };
         let names = [&*read.environment, &*read.vhost, &*read.dlq];
-        let place = match previous.map(|record| &record.place) {
-            Some(known) if names == known.names() => known.clone(),
-            _ => Arc::new(Place::named(names)),
-        };
+        let place = likely.filter(|known| known.names() == names);
+        let place = place.unwrap_or_else(|| Arc::new(Place::named(names)));
         let unescape = |text: &str| Cow::from(percent_decode_str(text)).into_owned();
         let message = Message {
             exchange: unescape(read.raw.exchange),
