@@ -20,6 +20,8 @@ use crate::state_file;
 const MEMORY_FILE: &str = "live-queues.json";
 /// The list of consumers takes some seconds to show a new one, be it ours or another daemon's.
 const LIST_LAG: Duration = Duration::from_secs(20);
+/// Routes cost the broker more, so those of a queue that is taken are read at one look in so many.
+const LOOKS_BETWEEN_ROUTES: u32 = 4;
 
 /// Why a queue that matches a pattern is not drained.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, thiserror::Error)]
@@ -35,6 +37,8 @@ pub enum PassedOver {
     RetryQueue,
     #[error("it is in a retry loop: its dead letters go to a queue that sends them back")]
     RetryLoop,
+    #[error("it is a delay queue: its dead letters go to a work queue")]
+    DelayQueue,
     #[error("it has consumers other than dlq-sink")]
     OtherConsumers,
     #[error("it had consumers other than dlq-sink within drain.consumer_grace")]
@@ -55,6 +59,8 @@ pub struct Finder {
     consumed_at: BTreeMap<String, BTreeMap<String, Timestamp>>,
     /// By vhost and queue: what the previous look found.
     before: HashMap<String, HashMap<String, Look>>,
+    /// By vhost: how often it was looked at.
+    rounds: HashMap<String, u32>,
 }
 
 #[derive(Clone, Copy)]
@@ -67,7 +73,7 @@ struct Look {
 impl Finder {
     pub fn new(connector: Connector, grace: Duration, spool_dir: &Path) -> Self {
         let consumed_at = state_file::load(&spool_dir.join(MEMORY_FILE));
-        Finder { connector, grace, consumed_at, before: HashMap::new() }
+        Finder { connector, grace, consumed_at, before: HashMap::new(), rounds: HashMap::new() }
     }
 
     /// Lets a restart know which queues are live even while their consumers are away.
@@ -85,12 +91,14 @@ impl Finder {
         selection: &Selection,
     ) -> Result<Topology, ManagementError> {
         let topology = Topology::read(api, vhost, Some(&selection.queues))?;
+        let is_due =
+            self.rounds.get(vhost).is_none_or(|round| round.is_multiple_of(LOOKS_BETWEEN_ROUTES));
         let needs_routes = |queue: &Queue| {
             selection.queues.matches(&queue.name)
                 && !selection.queues.has_name(&queue.name)
                 && queue.text(DEAD_LETTER_EXCHANGE).is_some()
                 && !expires_onward(queue)
-                && !self.look_before(vhost, queue).is_some_and(|look| look.taken)
+                && (is_due || !self.look_before(vhost, queue).is_some_and(|look| look.taken))
         };
         match topology.queues.values().any(needs_routes) {
             true => Topology::read(api, vhost, None),
@@ -145,6 +153,7 @@ impl Finder {
         }
         self.consumed_at.insert(vhost.clone(), consumed_at);
         self.before.insert(vhost.clone(), looks);
+        *self.rounds.entry(vhost.clone()).or_default() += 1;
         verdicts
     }
 
@@ -160,6 +169,7 @@ fn by_design(queue: &Queue, selection: &Selection, roles: &Roles) -> Option<Pass
         (queue.is_temporary(), PassedOver::Temporary),
         (expires_onward(queue), PassedOver::RetryQueue),
         (roles.is_in_loop(queue), PassedOver::RetryLoop),
+        (roles.feeds_work(queue), PassedOver::DelayQueue),
     ];
     reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
 }

@@ -82,6 +82,23 @@ impl<'a> Roles<'a> {
         feeders.any(|feeder| fate.queues.contains(&*feeder.name) && route(feeder) != route(queue))
     }
 
+    /// Whether its dead letters go to a work queue, as when each message brings its own TTL.
+    pub fn feeds_work(&self, queue: &Queue) -> bool {
+        let is_work = |target: &Queue| {
+            let has_own_route =
+                target.text(DEAD_LETTER_EXCHANGE).is_some() && route(target) != route(queue);
+            let takes_failures = DEAD_END.is_match(&target.name)
+                || self
+                    .feeders(target)
+                    .iter()
+                    .any(|feeder| feeder.name != queue.name && feeder.has_other_consumers());
+            (has_own_route || target.has_other_consumers()) && !takes_failures
+        };
+        let targets = self.fate(queue).into_iter().flat_map(|fate| &fate.queues);
+        let others = targets.filter(|name| **name != queue.name);
+        others.filter_map(|name| self.topology.queues.get(*name)).any(is_work)
+    }
+
     /// Whether a framework moves its failed messages itself, and so needs no dead-lettering.
     pub fn has_error_queue(&self, queue: &Queue) -> bool {
         self.topology.queues.contains_key(&format!("{}_error", queue.name))

@@ -93,6 +93,22 @@ fn a_queue_is_given_up_to_a_consumer_and_stays_its_own_while_it_is_away() {
 }
 
 #[test]
+fn a_delay_queue_is_given_up_once_its_work_queue_appears() {
+    let mut vhost = Vhost::new().with_queues(&["orders.dlq"]);
+    for (queue, next) in [("dead.letter.wait", "orders"), ("short.dlq", "orders.dlq")] {
+        vhost.client.declare(queue, "classic", &[(DLX, "".into()), (DLK, next.into())]);
+    }
+    let sink = vhost.sink(&PATTERNS);
+    let daemon = sink.start();
+    vhost.wait_for_consumers("dead.letter.wait", 1);
+    vhost.work_queue("orders", "", &[(DLK, "orders.dlq".into())]);
+    daemon.wait_for_log("it is a delay queue");
+    vhost.wait_for_consumers("dead.letter.wait", 0);
+    assert_eq!(vhost.client.consumers("short.dlq"), 1);
+    daemon.stop();
+}
+
+#[test]
 fn two_daemons_share_the_queues_of_a_pattern() {
     let mut vhost = Vhost::new().with_queues(&["a.dlq"]);
     let sinks = [vhost.sink(&PATTERNS), vhost.sink(&PATTERNS)];
