@@ -121,7 +121,12 @@ impl<'a> Case<'a> {
             return fate.doubt.map(doubt).iter().for_each(|text| note(text));
         };
         let dlq = self.catch("dlq");
-        let cause = format!("{fault}, so dead letters vanish; the command sends them to {dlq:?}");
+        let mut cause =
+            format!("{fault}, so dead letters vanish; the command sends them to {dlq:?}");
+        if kind == Kind::MissingDeadLetterExchange {
+            cause += " through a new fanout, which an application could no longer declare as \
+                      another type";
+        }
         self.problems.push((kind, cause));
     }
 
@@ -157,7 +162,9 @@ impl<'a> Case<'a> {
         if !fixed.is_empty() || queue.auto_delete {
             cause += "; no policy lifts an argument or an operator policy, so remove it there";
         }
-        if !passes_on && fixed.iter().any(|key| *key != EXPIRES) {
+        // Neither an expiring queue nor one that refuses a message dead-letters it.
+        let is_catchable = |key: &&str| !(*key == EXPIRES || refuses && key.starts_with("max"));
+        if !passes_on && fixed.iter().any(is_catchable) {
             let overflow = self.catch("overflow.dlq");
             cause += &format!(
                 "; meanwhile the command saves them in {overflow:?}: name both in drain.queues"

@@ -1,22 +1,27 @@
 //! Examines each queue of a vhost as its role demands.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use super::case::Case;
+use super::discovery::PassedOver;
 use super::queue::Queue;
 use super::roles::{Role, Roles};
 use super::topology::Topology;
-use super::{Finding, Kind, Note, Survey};
+use super::{Finding, Kind, Note, QueueReport, Survey};
 use crate::config::Config;
 use crate::shell;
 
-/// Adds the findings and notes of one vhost to `survey`. `drained`: the queues that `run` takes.
+/// Adds the findings and notes of one vhost to `survey`. `selected`: what is named or matched.
 pub fn diagnose(
     config: &Config,
     topology: &Topology,
-    drained: &BTreeSet<&str>,
+    selected: &[QueueReport],
     survey: &mut Survey,
 ) {
+    let taken = selected.iter().filter(|queue| queue.passed_over.is_none());
+    let drained: &BTreeSet<&str> = &taken.map(|queue| &*queue.name).collect();
+    let passed_over: HashMap<&str, PassedOver> =
+        selected.iter().filter_map(|queue| Some((&*queue.name, queue.passed_over?))).collect();
     let (roles, vhost) = (Roles::new(topology), &topology.vhost);
     for queue in topology.queues.values().filter(|queue| !config.check.ignore.matches(&queue.name))
     {
@@ -30,24 +35,47 @@ pub fn diagnose(
         }
         let mut case = Case::new(topology, &roles, drained, queue);
         let role = roles.of(queue, drained);
+        let (is_drained, spared) = (drained.contains(&*queue.name), passed_over.get(&*queue.name));
+        if is_drained && queue.listed_others > 0 {
+            note("it is named, so `run` takes messages that its other consumers would get");
+        }
+        // The commands for a DLQ would empty a live queue, or lift its limits.
+        let may_be_live = match spared {
+            // A consumer that the list does not show yet may be our own.
+            Some(reason) => *reason != PassedOver::OtherConsumers,
+            None => !is_drained && roles.may_be_idle_work(queue),
+        };
+        if role == Role::DeadLetters && may_be_live {
+            if unattended(queue).is_some() {
+                note(
+                    "it holds messages and has no consumer, but may be live; name it if it is a DLQ",
+                );
+            }
+            continue;
+        }
         match role {
             Role::Work => case.examine_work(&mut note),
             Role::Retry => case.examine_route(&mut note),
-            Role::DeadLetters if drained.contains(&*queue.name) || !queue.has_other_consumers() => {
+            Role::DeadLetters if is_drained || !queue.has_other_consumers() => {
                 case.examine_limits();
             }
             Role::DeadLetters | Role::Other => {}
         }
         survey.findings.extend(case.findings());
-        if role == Role::DeadLetters && !drained.contains(&*queue.name) {
+        if role == Role::DeadLetters && !is_drained && spared.is_none() {
             survey.findings.extend(undrained(config, topology, queue));
         }
     }
 }
 
-fn undrained(config: &Config, topology: &Topology, queue: &Queue) -> Option<Finding> {
+/// Its depth, if it holds messages and has no consumer.
+fn unattended(queue: &Queue) -> Option<u64> {
     let is_unattended = queue.consumers == Some(0) && queue.listed_sinks + queue.listed_others == 0;
-    let messages = queue.messages.filter(|&messages| messages > 0 && is_unattended)?;
+    queue.messages.filter(|&messages| messages > 0 && is_unattended)
+}
+
+fn undrained(config: &Config, topology: &Topology, queue: &Queue) -> Option<Finding> {
+    let messages = unattended(queue)?;
     let file = config.file.to_string_lossy();
     let (vhost, name) = (format!("--vhost={}", topology.vhost), format!("--queue={}", queue.name));
     Some(Finding {
@@ -56,7 +84,8 @@ fn undrained(config: &Config, topology: &Topology, queue: &Queue) -> Option<Find
         queue: queue.name.clone(),
         cause: format!(
             "nobody drains this dead-letter queue, whose depth is {messages}; name it in the \
-             configuration, or archive what it holds now with the command"
+             configuration, or archive what it holds now with the command, which empties it; \
+             if an application consumes from it, add it to check.ignore instead"
         ),
         command: Some(shell::command([
             "dlq-sink",

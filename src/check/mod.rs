@@ -67,9 +67,7 @@ pub fn survey_within(config: &Config, patience: Duration) -> Result<Survey, Conf
         });
         let queues = list(vhost, selection, topology.as_ref(), &mut finder);
         if let Some(topology) = &topology {
-            let taken = queues.iter().filter(|queue| queue.passed_over.is_none());
-            let drained = taken.map(|queue| &*queue.name).collect();
-            diagnosis::diagnose(config, topology, &drained, &mut survey);
+            diagnosis::diagnose(config, topology, &queues, &mut survey);
         }
         survey.queues.extend(queues);
     }

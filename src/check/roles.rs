@@ -99,6 +99,12 @@ impl<'a> Roles<'a> {
         others.filter_map(|name| self.topology.queues.get(*name)).any(is_work)
     }
 
+    /// Whether only wait queues lead to it, so that it may be their work with its consumers away.
+    pub fn may_be_idle_work(&self, queue: &Queue) -> bool {
+        !DEAD_END.is_match(&queue.name)
+            && self.feeders(queue).iter().all(|feeder| self.is_waiting_room(feeder))
+    }
+
     /// Whether a framework moves its failed messages itself, and so needs no dead-lettering.
     pub fn has_error_queue(&self, queue: &Queue) -> bool {
         self.topology.queues.contains_key(&format!("{}_error", queue.name))

@@ -200,6 +200,31 @@ fn a_dlq_that_nobody_drains_is_found() {
 }
 
 #[test]
+fn no_command_empties_a_queue_that_may_be_live() {
+    let mut vhost = Vhost::new().with_queues(&["mail", "polled_error", "named"]);
+    let delay = [("x-message-ttl", 5000.into()), (DLX, "".into()), (DLK, "mail".into())];
+    vhost.client.declare("mail.delay", "classic", &delay);
+    ["mail", "polled_error"].iter().for_each(|queue| vhost.client.fill(queue, numbered(0..1)));
+    let mut application = vhost.connect();
+    application.consume("named", 1);
+    let sink = vhost.sink(&["*_error", "named"]).with("drain.exclude", "polled*");
+    wait_for("a note on each", || {
+        let report = check(&sink);
+        assert_eq!(report["findings"], json!([]));
+        items(&report, "notes").map(|note| &note["queue"]).eq(["mail", "named", "polled_error"])
+    });
+}
+
+#[test]
+fn no_command_claims_to_save_what_a_full_dlq_refuses() {
+    let mut vhost = Vhost::new();
+    let limit = [("x-max-length", 1.into()), ("x-overflow", "reject-publish".into())];
+    vhost.client.declare("full.dlq", "classic", &limit);
+    let found = findings(&vhost.sink(&["*.dlq"]), &[("full.dlq", "lossy_dlq")]);
+    assert_eq!(found[0]["command"], Value::Null);
+}
+
+#[test]
 fn a_correct_topology_with_retry_loops_yields_no_finding() {
     let queues = ["all.dlq", "orders.parking-lot", "bus", "bus_error", "bus_skipped", "ignored"];
     let mut vhost = Vhost::new().with_queues(&queues);
