@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
@@ -44,6 +46,9 @@ pub fn execute(config: &Config, arguments: &Arguments) -> anyhow::Result<Outcome
     let mut progress = Progress { bar: bar.clone(), queues: HashMap::new() };
     // What is missing is reported in the order of the file.
     config.broker()?;
+    if arguments.until_empty {
+        spare_foreign_spool(&config.spool_dir()?)?;
+    }
     let service = Service::new(config)?;
     let mut daemon = Daemon::new(config, arguments.until_empty, |notice| {
         progress.observe(notice);
@@ -96,6 +101,18 @@ pub fn execute(config: &Config, arguments: &Arguments) -> anyhow::Result<Outcome
         complain(format!("not drained: {}; the log says why", summary.unfinished.join(", ")));
     }
     Ok(Outcome::Incomplete)
+}
+
+/// What root leaves in a service's spool would keep that service from starting again.
+fn spare_foreign_spool(directory: &Path) -> anyhow::Result<()> {
+    let owner = directory.join("slot-0").metadata().map_or(0, |slot| slot.uid());
+    anyhow::ensure!(
+        owner == 0 || !rustix::process::geteuid().is_root(),
+        "the spool {} belongs to user {owner}, who could not use it after root; \
+         run this with `sudo -u '#{owner}'`, or with another drain.spool_dir",
+        directory.display()
+    );
+    Ok(())
 }
 
 fn short_name(name: &str) -> Result<String, &'static str> {

@@ -89,6 +89,19 @@ fn the_password_comes_from_a_file_a_credential_or_a_variable_and_readers_need_no
 }
 
 #[test]
+fn root_leaves_nothing_in_the_spool_of_the_service() {
+    let vhost = Vhost::new().with_queues(&["a.dlq"]);
+    let sink = vhost.plain_sink(&["a.dlq"]).with("drain.spool_dir", "theirs");
+    let slot = sink.home.join("theirs/slot-0");
+    fs::create_dir_all(&slot).unwrap();
+    // Only root can give a folder away, and only root can do this harm.
+    if std::os::unix::fs::chown(&slot, Some(64_999), None).is_ok() {
+        assert!(sink.run(&["run", "--until-empty"]).exits(2).stderr.contains("sudo -u '#64999'"));
+        assert_eq!(fs::read_dir(&slot).unwrap().count(), 0);
+    }
+}
+
+#[test]
 fn the_configuration_is_found_in_the_usual_places() {
     let (sink, places) =
         (sink(), ["dlq-sink.toml", ".config/dlq-sink/dlq-sink.toml", "named.toml"]);
