@@ -31,7 +31,8 @@ pub fn find(name: &str, key: &str, file: Option<&Path>) -> Result<Option<String>
     Err(format!("{key}: cannot read {}: {cause}; mend the file, or set {variable}", file.display()))
 }
 
-/// Editors and `echo` end a file with a newline that is no part of the secret.
+/// Editors and `echo` end a file with a newline, and some start it with a byte order mark.
 fn read(file: &Path) -> std::io::Result<String> {
-    Ok(std::fs::read_to_string(file)?.trim_end_matches(['\r', '\n']).to_owned())
+    let text = std::fs::read_to_string(file)?;
+    Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
 }

@@ -74,7 +74,7 @@ fn the_password_comes_from_a_file_a_credential_or_a_variable_and_readers_need_no
     fs::create_dir(sink.home.join("archive")).unwrap();
     sink.run(&["search"]).exits(1);
 
-    fs::write(sink.home.join("password"), "hunter2\n").unwrap();
+    fs::write(sink.home.join("password"), "\u{feff}hunter2\r\n").unwrap();
     // This is what the unit supplies for a credential that has no file.
     fs::write(sink.home.join("broker-password"), "\n").unwrap();
     let home = sink.home.to_str().unwrap().to_owned();
