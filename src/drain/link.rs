@@ -66,6 +66,7 @@ struct Channel {
     inlet: Inlet,
     announced: Option<Deliver>,
     intake: Option<Intake>,
+    closed: bool,
 }
 
 struct Reader<'a> {
@@ -205,11 +206,21 @@ impl<'a> Reader<'a> {
                 return Ok(());
             }
             Incoming::ConnectionClose(closing) => return Err(Error::ConnectionClosed(closing)),
+            // The broker can say it more than once, and a second answer would end the connection.
+            Incoming::ChannelClose(_) => {
+                let channel = self.channels.get_mut(&number).ok_or(UNOPENED)?;
+                if std::mem::replace(&mut channel.closed, true) {
+                    return Ok(());
+                }
+            }
             Incoming::ChannelOpenOk => {
                 let queues = self.link.channels.read().unwrap_or_else(PoisonError::into_inner);
                 let queue = queues.get(&number).ok_or(UNOPENED)?.clone();
                 let inlet = Inlet { queue, session: random_name().into(), shedding: false };
-                self.channels.insert(number, Channel { inlet, announced: None, intake: None });
+                self.channels.insert(
+                    number,
+                    Channel { inlet, announced: None, intake: None, closed: false },
+                );
             }
             _ => {}
         }

@@ -164,3 +164,21 @@ fn heartbeats_keep_an_idle_connection_open() {
     sleep(Duration::from_secs(10));
     assert_undisturbed(&daemon.stop());
 }
+
+/// The broker repeats its close at each of its ticks, until it hears an answer.
+#[test]
+fn a_consumer_timeout_on_a_slow_link_costs_the_channel_and_not_the_connection() {
+    let mut dlq = Dlq::on(Broker::shared(), "quorum", &[("x-consumer-timeout", 1000.into())]);
+    let (sink, link) = over_faulty_link(dlq.sink().with("broker.heartbeat", "1m"));
+    let daemon = sink.start();
+    dlq.wait_for_consumers(1);
+    link.set(Mode::Silent);
+    dlq.fill(numbered(0..1));
+    sleep(Duration::from_secs(17));
+    link.mend();
+    daemon.wait_for_log("the broker closed the channel");
+    dlq.fill(numbered(1..2));
+    wait_until_listed(&sink, 2);
+    assert_eq!(daemon.stop().matches("connected to the broker").count(), 1);
+    assert_each_once(&sink, 2);
+}

@@ -25,17 +25,18 @@ fn outlast(fault: impl Fn(&Proxy)) {
     wait_until_archived(&daemon, 500);
 
     fault(&link);
-    dlq.fill((500..1500).map(|number| bulky(number, 64 << 10)));
+    dlq.fill((500..1500).map(|number| bulky(number, if number < 510 { 2 * MIB } else { 4096 })));
     for _ in 0..40 {
         sleep(Duration::from_secs(1));
         assert!(spooled(&sink).iter().sum::<u64>() <= 32 * MIB as u64);
     }
     assert!(dlq.ready() > 0, "consuming never paused");
     link.mend();
-    wait_until_listed(&direct(&sink), 1500);
+    wait_until_archived(&daemon, 1500);
     wait_for("an empty queue and spool", || dlq.ready() == 0 && spooled(&sink).is_empty());
     assert!(daemon.peak_memory() < MEMORY_LIMIT);
-    assert_eq!(daemon.stop().matches("connected to the broker").count(), 1);
+    let log = daemon.stop();
+    assert_eq!(log.matches("connected to the broker").count(), 1, "{log}");
     assert_each_once(&sink, 1500);
 }
 

@@ -6,7 +6,7 @@ use dlq_sink::config::Config;
 use dlq_sink::store::{Content, ErrorKind, Listing, Store};
 use rig::{ObjectStore, Sink, noise};
 
-use crate::support::sink;
+use crate::support::{sink, with_s3_credentials};
 
 fn keys(store: &Store, listing: Listing) -> Vec<String> {
     let page = store.list(listing).unwrap();
@@ -59,20 +59,7 @@ fn a_directory_behaves_as_a_store() {
 
 #[test]
 fn s3_behaves_as_a_store() {
-    // The SDK takes credentials from the process's environment, so the suite runs in a child.
-    const PORT: &str = "DLQ_SINK_TEST_S3_PORT";
-    if let Ok(port) = std::env::var(PORT) {
-        return behaves(&sink().in_s3(port.parse().unwrap()));
-    }
-    let child = std::process::Command::new(std::env::current_exe().unwrap())
-        .args(["--exact", "stores::s3_behaves_as_a_store"])
-        .env_clear()
-        .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
-        .envs(ObjectStore::ENVIRONMENT)
-        .env(PORT, ObjectStore::shared().port.to_string())
-        .output();
-    let report = String::from_utf8(child.unwrap().stdout).unwrap();
-    assert!(report.contains("ok. 1 passed"), "{report}");
+    with_s3_credentials(|port| behaves(&sink().in_s3(port)));
 }
 
 #[test]

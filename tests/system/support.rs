@@ -172,3 +172,21 @@ pub fn assert_undisturbed(log: &str) {
     let mut trouble = log.lines().filter(|line| line.contains("WARN") || line.contains("ERROR"));
     assert!(trouble.all(|line| line.contains("new failure signature")), "{log}");
 }
+
+/// Runs `test` with the shared store's port, in a child process that has the store's credentials:
+/// the SDK takes them from the environment, which threads cannot safely change.
+pub fn with_s3_credentials(test: impl FnOnce(u16)) {
+    const PORT: &str = "DLQ_SINK_TEST_S3_PORT";
+    if let Ok(port) = std::env::var(PORT) {
+        return test(port.parse().unwrap());
+    }
+    let child = std::process::Command::new(std::env::current_exe().unwrap())
+        .args(["--exact", std::thread::current().name().unwrap()])
+        .env_clear()
+        .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
+        .envs(ObjectStore::ENVIRONMENT)
+        .env(PORT, ObjectStore::shared().port.to_string())
+        .output();
+    let report = String::from_utf8(child.unwrap().stdout).unwrap();
+    assert!(report.contains("ok. 1 passed"), "{report}");
+}

@@ -4,10 +4,10 @@ use std::convert::Infallible;
 
 use dlq_sink::parallel;
 use jiff::SignedDuration;
-use rig::{ObjectStore, Proxy, Verdict};
+use rig::{Proxy, Verdict};
 
 use super::{FIRST, fixture, found, time};
-use crate::support::{Dlq, numbered, sink};
+use crate::support::{Dlq, numbered, sink, with_s3_credentials};
 
 #[test]
 fn reading_needs_no_broker_and_no_permission_to_write() {
@@ -42,20 +42,11 @@ fn reading_needs_no_broker_and_no_permission_to_write() {
 
 #[test]
 fn thousands_of_indexed_objects_take_few_requests_and_late_ones_are_still_seen() {
-    // The SDK takes credentials from the process's environment, so a child writes the objects.
-    const PORT: &str = "DLQ_SINK_TEST_S3_PORT";
-    let Ok(port) = std::env::var(PORT) else {
-        let child = std::process::Command::new(std::env::current_exe().unwrap())
-            .args(["--exact", std::thread::current().name().unwrap()])
-            .env_clear()
-            .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
-            .envs(ObjectStore::ENVIRONMENT)
-            .env(PORT, ObjectStore::shared().port.to_string())
-            .output();
-        let report = String::from_utf8(child.unwrap().stdout).unwrap();
-        return assert!(report.contains("ok. 1 passed"), "{report}");
-    };
-    let link = Proxy::http(port.parse().unwrap());
+    with_s3_credentials(few_requests_and_late_objects);
+}
+
+fn few_requests_and_late_objects(port: u16) {
+    let link = Proxy::http(port);
     let sink = sink().in_s3(link.port);
     let archive = fixture::open(&sink);
     let write = |numbers: Vec<u32>| {

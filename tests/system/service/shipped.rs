@@ -17,8 +17,10 @@ fn tool(program: &str, package: &str) -> Command {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(package);
     let unpacked = folder.join("usr/bin").join(program);
     let unpack = || {
-        let (scratch, script) =
-            (Scratch::new(), r#"apt-get download "$0" && dpkg-deb -x ./*.deb "$1""#);
+        let (scratch, script) = (
+            Scratch::new(),
+            r#"apt-get update -qq; apt-get download "$0" && dpkg-deb -x ./*.deb "$1""#,
+        );
         let mut shell = Command::new("sh");
         shell.current_dir(&*scratch).args(["-c", script, package]).arg(&folder).output().is_ok()
     };
