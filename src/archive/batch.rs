@@ -1,6 +1,6 @@
 //! A batch: records, one a line, in one gzip member whose checksum is part of its key.
 
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, Read};
 
 use flate2::bufread::GzDecoder;
 
@@ -82,15 +82,23 @@ pub fn parse(packed: &[u8]) -> Result<Vec<Record>, String> {
 }
 
 fn stream(packed: &[u8], mut take: impl FnMut(Record)) -> Result<(), String> {
-    let mut lines = BufReader::with_capacity(64 << 10, GzDecoder::new(packed));
-    let (mut place, mut line, mut number) = (None, Vec::new(), 0);
-    while lines.read_until(b'\n', &mut line).map_err(|error| error.to_string())? > 0 {
-        number += 1;
-        let record = Record::parse(&line, place.take())
-            .map_err(|cause| format!("line {number}: {cause}"))?;
-        place = Some(record.place.clone());
-        take(record);
-        line.clear();
+    const CHUNK_BYTES: u64 = 128 << 10;
+    let mut gzip = GzDecoder::new(packed);
+    let (mut text, mut place, mut number) = (Vec::new(), None, 0);
+    loop {
+        let mut searched = text.len();
+        let read = gzip.by_ref().take(CHUNK_BYTES).read_to_end(&mut text);
+        if read.map_err(|error| error.to_string())? == 0 {
+            return if text.is_empty() { Ok(()) } else { Err("its last line is cut".to_owned()) };
+        }
+        let mut start = 0;
+        while let Some(length) = memchr::memchr(b'\n', &text[searched..]) {
+            (number, searched) = (number + 1, searched + length + 1);
+            let record = Record::parse(&mut text[start..searched], place.take())
+                .map_err(|cause| format!("line {number}: {cause}"))?;
+            (place, start) = (Some(record.place.clone()), searched);
+            take(record);
+        }
+        text.drain(..start);
     }
-    Ok(())
 }

@@ -2,9 +2,10 @@
 
 use std::borrow::Cow;
 use std::io::{self, Write};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use jiff::Timestamp;
+use memchr::memmem::Finder;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 use serde::{Deserialize, Serialize, Serializer};
 
@@ -110,10 +111,10 @@ impl Record {
     }
 
     /// `likely` is the place of the record before, so that a batch's records share one.
-    pub fn parse(line: &[u8], likely: Option<Arc<Place>>) -> Result<Self, String> {
+    pub fn parse(line: &mut [u8], likely: Option<Arc<Place>>) -> Result<Self, String> {
+        let line = simdutf8::basic::from_utf8(without_view(line)).map_err(|_| "not UTF-8")?;
         // The parser's message could quote the payload.
-        let read: Parsed = serde_json::from_slice(line)
-            .map_err(|error| format!("not a record (column {})", error.column()))?;
+        let read: Parsed = serde_json::from_str(line).map_err(|_| "not a record")?;
         let body = match (read.body, read.body_base64, read.body_object) {
             (Some(text), None, None) => Body::Inline(text.into_bytes()),
             (None, Some(text), None) => Body::Inline(
@@ -125,7 +126,11 @@ impl Record {
         let names = [&*read.environment, &*read.vhost, &*read.dlq];
         let place = likely.filter(|known| known.names() == names);
         let place = place.unwrap_or_else(|| Arc::new(Place::named(names)));
-        let unescape = |text: &str| Cow::from(percent_decode_str(text)).into_owned();
+        let unescape = |text: &str| {
+            let mut bytes = Vec::with_capacity(text.len());
+            bytes.extend(percent_decode_str(text));
+            bytes
+        };
         let message = Message {
             exchange: unescape(read.raw.exchange),
             routing_key: unescape(read.raw.routing_key),
@@ -136,6 +141,17 @@ impl Record {
         let Parsed { id, delivery, uninterpreted, .. } = read;
         Ok(Record { id, place, delivery, uninterpreted, message })
     }
+}
+
+/// Cuts out the view, which is a third of a line and which readers compute for themselves. Quotes
+/// in strings are escaped, so the two marks can only be keys.
+fn without_view(line: &mut [u8]) -> &[u8] {
+    static MARKS: LazyLock<[Finder; 2]> =
+        LazyLock::new(|| [r#","archived_at":"#, r#","uninterpreted":"#].map(Finder::new));
+    let start = MARKS[0].find(line).unwrap_or(0);
+    let length = MARKS[1].find(&line[start..]).filter(|_| start > 0).unwrap_or(0);
+    line.copy_within(..start, length);
+    &line[length..]
 }
 
 /// Every field is always written, so that the schema does not depend on which rows a tool samples.

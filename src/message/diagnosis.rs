@@ -31,6 +31,14 @@ pub struct Diagnosis<'a> {
 impl<'a> Diagnosis<'a> {
     /// `None` when the bytes make no sense or the rules panic on them: no message may stop a job.
     pub fn of(message: &'a Message, dlq: &str) -> Option<Self> {
+        let mut diagnosis = Self::unsigned(message, dlq)?;
+        let sign = AssertUnwindSafe(|| Signature::of(&diagnosis, &message.body));
+        diagnosis.signature = Some(catch_unwind(sign).ok()?);
+        Some(diagnosis)
+    }
+
+    /// Without the signature, which can take a look at the whole body.
+    pub fn unsigned(message: &'a Message, dlq: &str) -> Option<Self> {
         catch_unwind(AssertUnwindSafe(|| Self::interpret(message, dlq))).ok()?
     }
 
@@ -59,7 +67,7 @@ impl<'a> Diagnosis<'a> {
         let reason = origin_death.or(deaths.first().copied()).and_then(|death| death.reason);
         let stated_time = failure.time.filter(|time| *time >= Timestamp::UNIX_EPOCH);
 
-        let mut diagnosis = Diagnosis {
+        Some(Diagnosis {
             time: stated_time.or(deaths.iter().filter_map(|death| death.time).max()),
             reason: reason.map(|reason| lossy_prefix(reason, MAX_SHORT_BYTES)),
             properties,
@@ -68,9 +76,7 @@ impl<'a> Diagnosis<'a> {
             origin_queue,
             origin_death,
             signature: None,
-        };
-        diagnosis.signature = Some(Signature::of(&diagnosis, &message.body));
-        Some(diagnosis)
+        })
     }
 
     /// The exchange through which it reached the queue that failed it.

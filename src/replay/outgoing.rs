@@ -54,7 +54,7 @@ impl<'a> Preparer<'a> {
 
     pub fn prepare<'r>(&'r self, record: &'r Record) -> Result<Outgoing<'r>, Setback> {
         let Preparer { replayer, options, .. } = self;
-        let diagnosis = record.diagnosis();
+        let diagnosis = Diagnosis::unsigned(&record.message, &record.place.dlq).unwrap_or_default();
         if diagnosis.failure.enveloped {
             let cause = "the body is EasyNetQ's report on a message, not the message";
             return Err(Reason::Enveloped.because(cause));
