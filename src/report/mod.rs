@@ -107,8 +107,10 @@ impl Earlier {
 
 impl Report {
     pub fn build(archive: &Archive, filter: &Filter, options: &Options) -> anyhow::Result<Self> {
-        let search =
-            |filter| Search::new(archive, filter).map(|it| it.with_progress(options.progress));
+        let search = |filter| {
+            let search = Search::new(archive, filter)?.with_progress(options.progress);
+            anyhow::Ok(search.with_message_ids(!options.group_by.is_empty()))
+        };
         let mut scan = search(filter)?;
         let new_since = options.new_since.filter(|_| options.group_by.is_empty());
         // A filter of nothing but times can see what came earlier in the same scan.

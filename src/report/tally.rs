@@ -28,23 +28,22 @@ struct Counted {
     cause: Arc<Cause>,
     /// In seconds. The buckets are not known until the last message is.
     deaths: Vec<i64>,
-    open: u64,
     first: Timestamp,
     newest: (Timestamp, RecordId),
-    dlqs: Vec<String>,
+    /// In order of name.
+    dlqs: Vec<(String, DlqCount)>,
 }
 
 pub struct Tally<'a> {
     fields: &'a [Field],
     groups: HashMap<Key, Counted>,
-    dlqs: BTreeMap<String, DlqCount>,
     pub overflowed: bool,
 }
 
 impl<'a> Tally<'a> {
     /// Without `fields` it groups by signature.
     pub fn new(fields: &'a [Field]) -> Self {
-        Tally { fields, groups: HashMap::default(), dlqs: BTreeMap::new(), overflowed: false }
+        Tally { fields, groups: HashMap::default(), overflowed: false }
     }
 
     pub fn add(&mut self, hit: &Hit, record: Option<&Record>) {
@@ -60,23 +59,20 @@ impl<'a> Tally<'a> {
         let group = self.groups.entry(key).or_insert_with(|| Counted {
             cause: hit.cause.clone(),
             deaths: Vec::new(),
-            open: 0,
             first: hit.died_at,
             newest: (hit.died_at, hit.id),
             dlqs: Vec::new(),
         });
         group.deaths.push(hit.died_at.as_second());
-        group.open += open;
+
         group.first = group.first.min(hit.died_at);
         group.newest = group.newest.max((hit.died_at, hit.id));
-        if let Err(place) = group.dlqs.binary_search(dlq) {
-            group.dlqs.insert(place, dlq.clone());
-            self.dlqs.entry(dlq.clone()).or_default();
-        }
-        if let Some(queue) = self.dlqs.get_mut(dlq) {
-            queue.count += 1;
-            queue.open += open;
-        }
+        let at = group.dlqs.binary_search_by(|(name, _)| name.cmp(dlq)).unwrap_or_else(|at| {
+            group.dlqs.insert(at, (dlq.clone(), DlqCount::default()));
+            at
+        });
+        group.dlqs[at].1.count += 1;
+        group.dlqs[at].1.open += open;
     }
 
     /// The first death and the last.
@@ -86,6 +82,11 @@ impl<'a> Tally<'a> {
     }
 
     pub fn finish(self, timeline: &Timeline) -> (Vec<Group>, BTreeMap<String, DlqCount>) {
+        let mut dlqs = BTreeMap::<_, DlqCount>::new();
+        for (name, part) in self.groups.values().flat_map(|group| &group.dlqs) {
+            let total = dlqs.entry(name.clone()).or_default();
+            (total.count, total.open) = (total.count + part.count, total.open + part.open);
+        }
         let groups = self.groups.into_iter().map(|(key, counted)| {
             let mut counts = vec![0; timeline.buckets];
             counted.deaths.iter().for_each(|&second| counts[timeline.bucket_of(second)] += 1);
@@ -101,14 +102,14 @@ impl<'a> Tally<'a> {
                 values,
                 new: None,
                 count: counted.deaths.len() as u64,
-                open: counted.open,
+                open: counted.dlqs.iter().map(|(_, part)| part.open).sum(),
                 first: counted.first,
                 last: counted.newest.0,
                 sample_id: counted.newest.1,
-                dlqs: counted.dlqs,
+                dlqs: counted.dlqs.into_iter().map(|(name, _)| name).collect(),
                 counts,
             }
         });
-        (groups.collect(), self.dlqs)
+        (groups.collect(), dlqs)
     }
 }

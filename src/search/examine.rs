@@ -5,9 +5,9 @@ use std::sync::Arc;
 use foldhash::HashSet;
 use jiff::Timestamp;
 
-use super::Hit;
 use super::criteria::Criteria;
 use super::folding::{Folded, Role};
+use super::{Hit, Search};
 use crate::archive::id::{BatchName, RecordId};
 use crate::archive::index::{Block, BlockBuilder, Member, Summary};
 use crate::archive::journal::{Journal, State};
@@ -36,6 +36,7 @@ pub struct Examiner<'a> {
     journal: &'a Journal,
     folded: &'a Folded,
     with_records: bool,
+    message_ids: bool,
     /// The originals that `--id` stands for, and their batches.
     ids: HashSet<RecordId>,
     batches: HashSet<BatchName>,
@@ -68,15 +69,16 @@ impl Part {
 
 impl<'a> Examiner<'a> {
     pub fn new(
-        archive: &'a Archive,
-        criteria: &'a Criteria,
+        search: &'a Search,
         journal: &'a Journal,
         folded: &'a Folded,
         with_records: bool,
     ) -> Self {
+        let Search { archive, criteria, message_ids, .. } = search;
         let ids: HashSet<_> = criteria.ids.iter().map(|&id| folded.original(id)).collect();
         let batches = ids.iter().map(|id| id.batch).collect();
-        Examiner { archive, criteria, journal, folded, with_records, ids, batches }
+        let message_ids = *message_ids;
+        Examiner { archive, criteria, journal, folded, with_records, message_ids, ids, batches }
     }
 
     /// An error means that the block itself could not be read.
@@ -182,7 +184,7 @@ impl<'a> Examiner<'a> {
                 batch: batch.clone(),
                 cause: summary.causes[row.cause].clone(),
                 died_at: Timestamp::from_second(row.died_at).unwrap_or_default(),
-                message_id: row.message_id.map(Box::from),
+                message_id: row.message_id.filter(|_| self.message_ids).map(Box::from),
                 size: row.size,
                 uninterpreted: row.uninterpreted,
                 state: self.state(id),

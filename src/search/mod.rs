@@ -30,6 +30,7 @@ pub struct Search<'a> {
     criteria: Criteria,
     journal: Option<&'a Journal>,
     progress: Box<dyn Fn(u64, u64) + 'a>,
+    message_ids: bool,
 }
 
 #[derive(Debug, Default)]
@@ -64,6 +65,7 @@ impl<'a> Search<'a> {
             criteria: Criteria::new(filter)?,
             journal: None,
             progress: Box::new(|_, _| ()),
+            message_ids: true,
         })
     }
 
@@ -75,6 +77,11 @@ impl<'a> Search<'a> {
     /// Takes the states from `journal`, instead of loading it.
     pub fn with_journal(self, journal: &'a Journal) -> Self {
         Search { journal: Some(journal), ..self }
+    }
+
+    /// Hits that are only counted can do without their message ids, the one part that allocates.
+    pub fn with_message_ids(self, message_ids: bool) -> Self {
+        Search { message_ids, ..self }
     }
 
     /// Streams the matches, in no particular order.

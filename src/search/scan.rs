@@ -50,7 +50,7 @@ pub fn run(
     parts.extend(scan.read_unindexed(&unindexed));
 
     let folded = scan.fold(&mut parts);
-    let examiner = Examiner::new(archive, criteria, &journal, &folded, with_records);
+    let examiner = Examiner::new(search, &journal, &folded, with_records);
     let largest = parts.iter().map(|part| part.block.inline_bytes).max().unwrap_or(0);
     let readers = match with_records {
         true => ((RECORD_BUDGET_BYTES / largest.max(1)) as usize).clamp(2, archive.readers),
