@@ -1,26 +1,46 @@
 //! A batch: records, one a line, in one gzip member whose checksum is part of its key.
 
-use std::io::{self, Read};
+use std::cell::Cell;
+use std::io::{self, Cursor, Read, Write};
 
 use flate2::bufread::GzDecoder;
+use jiff::Timestamp;
 
-use super::gzip::GzipWriter;
+use super::gzip::{Effort, GzipWriter};
 use super::id::{BatchName, RecordId};
 use super::keys::{self, BatchKey, QueuePath};
 use super::record::Record;
 use crate::message::diagnosis::Diagnosis;
 
+/// From this size on, compressing the body is most of the work that a message makes.
+const BULKY_BODY_BYTES: u64 = 16 << 10;
+
+type Inflater = GzDecoder<Cursor<Vec<u8>>>;
+
+thread_local! {
+    /// Used again, because glibc's heap never reuses the aligned block of one that was dropped.
+    static INFLATER: Cell<Option<Inflater>> = const { Cell::new(None) };
+}
+
 pub struct BatchWriter {
     queue: QueuePath,
     name: BatchName,
     records: u32,
+    line: Vec<u8>,
     gzip: GzipWriter<Vec<u8>>,
 }
 
 impl BatchWriter {
-    pub fn new(queue: QueuePath, archived_at: jiff::Timestamp) -> io::Result<Self> {
-        let (name, gzip) = (queue.batch_name(archived_at), GzipWriter::new(Vec::new())?);
-        Ok(BatchWriter { queue, name, records: 0, gzip })
+    /// `typical_body_bytes` only decides how hard it compresses.
+    pub fn new(
+        queue: QueuePath,
+        archived_at: Timestamp,
+        typical_body_bytes: u64,
+    ) -> io::Result<Self> {
+        let effort =
+            if typical_body_bytes < BULKY_BODY_BYTES { Effort::Normal } else { Effort::Quick };
+        let (name, gzip) = (queue.batch_name(archived_at), GzipWriter::new(Vec::new(), effort)?);
+        Ok(BatchWriter { queue, name, records: 0, line: Vec::new(), gzip })
     }
 
     /// The id that the next record must carry.
@@ -28,10 +48,15 @@ impl BatchWriter {
         RecordId { batch: self.name, line: self.records + 1 }
     }
 
+    /// `diagnosis` is `None` for a message that is stored uninterpreted.
     pub fn push(&mut self, record: &Record, diagnosis: Option<&Diagnosis>) -> io::Result<()> {
         debug_assert_eq!(record.id, self.next_id());
         self.records += 1;
-        record.write_line(diagnosis, &mut self.gzip)
+        self.line.clear();
+        // Twice as fast as serde_json, which writes each piece between two escapes by itself.
+        sonic_rs::to_writer(&mut self.line, &record.line(diagnosis))?;
+        self.line.push(b'\n');
+        self.gzip.write_all(&self.line)
     }
 
     pub fn finish(self) -> io::Result<(BatchKey, Vec<u8>)> {
@@ -81,13 +106,21 @@ pub fn parse(packed: &[u8]) -> Result<Vec<Record>, String> {
     Ok(records)
 }
 
-fn stream(packed: &[u8], mut take: impl FnMut(Record)) -> Result<(), String> {
+fn stream(packed: &[u8], take: impl FnMut(Record)) -> Result<(), String> {
+    let mut gzip = INFLATER.take().unwrap_or_else(|| GzDecoder::new(Cursor::default()));
+    gzip.reset(Cursor::new(packed.to_vec()));
+    let result = read_lines(&mut gzip, take);
+    *gzip.get_mut() = Cursor::default();
+    INFLATER.set(Some(gzip));
+    result
+}
+
+fn read_lines(gzip: &mut Inflater, mut take: impl FnMut(Record)) -> Result<(), String> {
     const CHUNK_BYTES: u64 = 128 << 10;
-    let mut gzip = GzDecoder::new(packed);
     let (mut text, mut place, mut number) = (Vec::new(), None, 0);
     loop {
         let mut searched = text.len();
-        let read = gzip.by_ref().take(CHUNK_BYTES).read_to_end(&mut text);
+        let read = Read::take(&mut *gzip, CHUNK_BYTES).read_to_end(&mut text);
         if read.map_err(|error| error.to_string())? == 0 {
             return if text.is_empty() { Ok(()) } else { Err("its last line is cut".to_owned()) };
         }

@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use flate2::read::GzDecoder;
 use sha2::{Digest, Sha256};
 
-use super::gzip::GzipWriter;
+use super::gzip::{Effort, GzipWriter};
 use crate::message::Blob;
 
 /// A larger body gets an object of its own, so that no row outgrows a SQL engine's limit.
@@ -20,7 +20,7 @@ pub struct BlobWriter<W> {
 
 impl<W: Write> BlobWriter<W> {
     pub fn new(out: W) -> io::Result<Self> {
-        Ok(BlobWriter { gzip: GzipWriter::new(out)?, hash: Sha256::new(), size: 0 })
+        Ok(BlobWriter { gzip: GzipWriter::new(out, Effort::Quick)?, hash: Sha256::new(), size: 0 })
     }
 
     pub fn finish(self, key: String) -> io::Result<(Blob, W)> {

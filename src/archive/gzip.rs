@@ -6,11 +6,18 @@ use flate2::{Compress, Compression, Crc, FlushCompress};
 
 /// Deflate, no name, no time, unknown system.
 const HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
-const LEVEL: Compression = Compression::new(2);
 /// The most that a stored block holds.
 const BLOCK_BYTES: usize = 0xffff;
 /// After a block that did not shrink, up to this many are stored before deflate gets another try.
 const MAX_SKIPPED_BLOCKS: u32 = 64;
+
+/// How hard to try.
+#[derive(Clone, Copy)]
+pub enum Effort {
+    /// Half again as fast, for a third more bytes.
+    Quick = 1,
+    Normal = 2,
+}
 
 /// Writes one gzip member, of deflated and stored blocks as the data deserves.
 pub struct GzipWriter<W> {
@@ -24,11 +31,11 @@ pub struct GzipWriter<W> {
 }
 
 impl<W: Write> GzipWriter<W> {
-    pub fn new(mut out: W) -> io::Result<Self> {
+    pub fn new(mut out: W, effort: Effort) -> io::Result<Self> {
         out.write_all(&HEADER)?;
         Ok(GzipWriter {
             out,
-            deflate: Compress::new(LEVEL, false),
+            deflate: Compress::new(Compression::new(effort as u32), false),
             crc: Crc::new(),
             block: Vec::new(),
             packed: Vec::new(),
@@ -46,28 +53,36 @@ impl<W: Write> GzipWriter<W> {
 
     fn write_block(&mut self, flush: FlushCompress) -> io::Result<()> {
         self.crc.update(&self.block);
-        self.packed.clear();
-        if self.skip > 0 {
-            self.skip -= 1;
+        if !self.deflate_block(flush)? {
             let length = self.block.len() as u16;
+            self.packed.clear();
             self.packed.push(u8::from(flush == FlushCompress::Finish));
             self.packed.extend(length.to_le_bytes().into_iter().chain((!length).to_le_bytes()));
             self.packed.extend_from_slice(&self.block);
-        } else {
-            // Deflate grows its input by a few bytes at worst, so one call takes all of it.
-            self.packed.reserve(self.block.len() * 2 + 1024);
-            self.deflate.compress_vec(&self.block, &mut self.packed, flush)?;
-            if self.packed.len() > self.block.len() / 20 * 19 {
-                // Deflate will not see the stored blocks, so it must not refer back across them.
-                self.deflate.reset();
-                self.skip = self.next_skip;
-                self.next_skip = (self.next_skip * 2).min(MAX_SKIPPED_BLOCKS);
-            } else {
-                self.next_skip = 1;
-            }
         }
         self.block.clear();
         self.out.write_all(&self.packed)
+    }
+
+    /// Whether it left a smaller block in `packed`.
+    fn deflate_block(&mut self, flush: FlushCompress) -> io::Result<bool> {
+        if self.skip > 0 {
+            self.skip -= 1;
+            return Ok(false);
+        }
+        // Deflate grows its input by an eighth at worst, so one call takes all of it.
+        self.packed.clear();
+        self.packed.reserve(self.block.len() * 2 + 1024);
+        self.deflate.compress_vec(&self.block, &mut self.packed, flush)?;
+        if self.packed.len() <= self.block.len() / 20 * 19 {
+            self.next_skip = 1;
+            return Ok(true);
+        }
+        // Deflate will not see the stored blocks, so it must not refer back across them.
+        self.deflate.reset();
+        self.skip = self.next_skip;
+        self.next_skip = (self.next_skip * 2).min(MAX_SKIPPED_BLOCKS);
+        Ok(false)
     }
 }
 
@@ -80,15 +95,6 @@ impl<W: Write> Write for GzipWriter<W> {
         let taken = bytes.len().min(BLOCK_BYTES - self.block.len());
         self.block.extend_from_slice(&bytes[..taken]);
         Ok(taken)
-    }
-
-    #[inline]
-    fn write_all(&mut self, mut bytes: &[u8]) -> io::Result<()> {
-        while bytes.len() > BLOCK_BYTES - self.block.len() {
-            bytes = &bytes[self.write(bytes)?..];
-        }
-        self.block.extend_from_slice(bytes);
-        Ok(())
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -56,16 +56,16 @@ fn random() -> u64 {
 
 /// A name that nobody else picks, for a session or a probe.
 pub fn random_name() -> String {
-    base32::<12>(random().into())
+    base32::<12>(random().into()).map(char::from).iter().collect()
 }
 
-fn base32<const N: usize>(number: u128) -> String {
-    (0..N).rev().map(|place| char::from(DIGITS[(number >> (5 * place)) as usize % 32])).collect()
+fn base32<const N: usize>(number: u128) -> [u8; N] {
+    std::array::from_fn(|at| DIGITS[(number >> (5 * (N - 1 - at))) as usize % 32])
 }
 
 impl fmt::Display for BatchName {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(&base32::<NAME_DIGITS>(self.0))
+        out.write_str(str::from_utf8(&base32::<NAME_DIGITS>(self.0)).map_err(|_| fmt::Error)?)
     }
 }
 

@@ -99,7 +99,8 @@ impl Archive {
         self.read_records(key, |record| take(&record))
     }
 
-    fn read_records(&self, key: &BatchKey, take: impl FnMut(Record)) -> Result<(), ReadError> {
+    /// Like [`Archive::for_each_record`], and `take` may keep them.
+    pub fn read_records(&self, key: &BatchKey, take: impl FnMut(Record)) -> Result<(), ReadError> {
         let path = key.to_string();
         let packed = self.store.read(&path, None)?;
         batch::for_each(key, &packed, take).map_err(|cause| self.damaged(&path, cause))

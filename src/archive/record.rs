@@ -1,12 +1,11 @@
 //! One line of a batch: a readable view for people and SQL, and the exact bytes for everything else.
 
 use std::borrow::Cow;
-use std::io::{self, Write};
 use std::sync::{Arc, LazyLock};
 
 use jiff::Timestamp;
 use memchr::memmem::Finder;
-use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::id::RecordId;
@@ -71,12 +70,6 @@ impl Record {
         Diagnosis::of(&self.message, &self.place.dlq).unwrap_or_default()
     }
 
-    /// `diagnosis` is `None` for a message that is stored uninterpreted.
-    pub fn write_line(&self, diagnosis: Option<&Diagnosis>, mut out: impl Write) -> io::Result<()> {
-        serde_json::to_writer(&mut out, &self.line(diagnosis))?;
-        out.write_all(b"\n")
-    }
-
     /// The record as it is serialized in a batch.
     pub fn line<'a>(&'a self, diagnosis: Option<&'a Diagnosis>) -> impl Serialize + 'a {
         let message = &self.message;
@@ -126,11 +119,7 @@ impl Record {
         let names = [&*read.environment, &*read.vhost, &*read.dlq];
         let place = likely.filter(|known| known.names() == names);
         let place = place.unwrap_or_else(|| Arc::new(Place::named(names)));
-        let unescape = |text: &str| {
-            let mut bytes = Vec::with_capacity(text.len());
-            bytes.extend(percent_decode_str(text));
-            bytes
-        };
+        let unescape = |text: &str| urlencoding::decode_binary(text.as_bytes()).into_owned();
         let message = Message {
             exchange: unescape(read.raw.exchange),
             routing_key: unescape(read.raw.routing_key),

@@ -134,6 +134,11 @@ fn interpret(record: &Record) -> Option<Diagnosis<'_>> {
     Diagnosis::of(&record.message, &record.place.dlq)
 }
 
+fn typical_body_bytes<'a>(messages: impl ExactSizeIterator<Item = &'a Message>) -> u64 {
+    let count = messages.len().max(1) as u64;
+    messages.map(|message| message.body.size()).sum::<u64>() / count
+}
+
 impl Label {
     pub fn first_id(&self) -> RecordId {
         RecordId { batch: self.key.name, line: 1 }
@@ -159,7 +164,9 @@ impl Packed {
         messages: Vec<Taken>,
         interpret: bool,
     ) -> io::Result<Self> {
-        let mut writer = BatchWriter::new(QueuePath::new(&place.vhost, &place.dlq), archived_at)?;
+        let typical = typical_body_bytes(messages.iter().map(|taken| &taken.message));
+        let mut writer =
+            BatchWriter::new(QueuePath::new(&place.vhost, &place.dlq), archived_at, typical)?;
         let (mut labeller, mut blobs) = (Labeller::default(), Vec::new());
         for Taken { message, session, tag, redelivered, files, _memory } in messages {
             let fingerprint = place.fingerprint(&message);
@@ -179,7 +186,8 @@ impl Packed {
 
     /// A new batch of records that were in `whole`, with its time, so that the order holds.
     fn part_of(whole: &BatchKey, records: &mut [Record]) -> io::Result<Self> {
-        let mut writer = BatchWriter::new(whole.queue.clone(), whole.name.time())?;
+        // The store has refused the whole, so the parts are packed as small as they get.
+        let mut writer = BatchWriter::new(whole.queue.clone(), whole.name.time(), 0)?;
         let mut labeller = Labeller::default();
         for record in records {
             record.id = writer.next_id();

@@ -10,6 +10,7 @@ pub mod signature;
 pub mod table;
 pub mod wire;
 
+use bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
 
 /// A message exactly as the broker delivered it.
@@ -73,5 +74,5 @@ impl Default for Body {
 
 /// The first `max_bytes` as text, with U+FFFD for whatever is not UTF-8.
 pub fn lossy_prefix(bytes: &[u8], max_bytes: usize) -> std::borrow::Cow<'_, str> {
-    String::from_utf8_lossy(&bytes[..bytes.len().min(max_bytes)])
+    bytes[..bytes.len().min(max_bytes)].to_str_lossy()
 }

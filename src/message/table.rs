@@ -3,6 +3,7 @@
 
 use std::borrow::Cow;
 
+use bstr::ByteSlice;
 use serde::ser::{Serialize, Serializer};
 
 use super::wire::{Cursor, put_long, put_short};
@@ -141,7 +142,7 @@ impl<'a> Value<'a> {
     /// A string as itself, and anything else as JSON.
     pub fn to_text(self) -> Cow<'a, str> {
         match self.as_bytes() {
-            Some(bytes) => String::from_utf8_lossy(bytes),
+            Some(bytes) => bytes.to_str_lossy(),
             None => serde_json::to_string(&self).unwrap_or_default().into(),
         }
     }

@@ -32,8 +32,8 @@ fn with_properties(properties: Vec<u8>) -> Message {
 }
 
 fn pack(messages: &[Message]) -> (BatchKey, Vec<u8>) {
-    let mut writer =
-        BatchWriter::new(QueuePath::new("/", "orders.dlq"), jiff::Timestamp::now()).unwrap();
+    let (queue, first_size) = (QueuePath::new("/", "orders.dlq"), messages[0].body.size());
+    let mut writer = BatchWriter::new(queue, jiff::Timestamp::now(), first_size).unwrap();
     for (sequence, message) in (1..).zip(messages) {
         let fingerprint = place().fingerprint(message);
         let delivery = Delivery { session: "s".into(), sequence, redelivered: false, fingerprint };
@@ -147,6 +147,20 @@ proptest! {
         BlobReader::new(&packed[..], &blob, String::new()).read_to_end(&mut read).unwrap();
         prop_assert!(read == plain && packed.len() <= plain.len() + plain.len() / 1000 + 100);
     }
+}
+
+#[test]
+fn every_character_survives_at_every_place_in_a_body() {
+    let specials = (0..=0x80).chain([0x2028, 0xfffd, 0x1f600]).filter_map(char::from_u32);
+    // The writer works on 16 or 32 bytes at a time, and the first body picks the quick compression.
+    let placed =
+        specials.flat_map(|c| (0..70).map(move |at| format!("{:at$}{c}{:2$}", "", "", at % 37)));
+    let everything: String = (0..=0xffff).filter_map(char::from_u32).collect();
+    let bodies: Vec<_> = [everything].into_iter().chain(placed).collect();
+    let message =
+        |body: &String| Message { body: Body::Inline(body.clone().into()), ..Message::default() };
+    let rows = rows(&pack(&Vec::from_iter(bodies.iter().map(message))).1);
+    assert!(rows.iter().map(|row| row["body"].as_str().unwrap()).eq(&bodies));
 }
 
 #[test]

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{ActId, Part};
-use crate::archive::gzip::GzipWriter;
+use crate::archive::gzip::{Effort, GzipWriter};
 use crate::archive::{Archive, ReadError};
 use crate::store::{Content, StoreError};
 
@@ -43,7 +43,7 @@ pub fn step_key(act: ActId, number: u64) -> String {
 
 pub fn put(archive: &Archive, key: &str, value: &impl Serialize) -> Result<(), StoreError> {
     let pack = || -> io::Result<_> {
-        let mut out = BufWriter::new(GzipWriter::new(Vec::new())?);
+        let mut out = BufWriter::new(GzipWriter::new(Vec::new(), Effort::Normal)?);
         serde_json::to_writer(&mut out, value)?;
         out.into_inner().map_err(io::IntoInnerError::into_error)?.finish()
     };

@@ -30,7 +30,7 @@ impl Session<'_> {
         letters: impl IntoIterator<Item = Letter>,
     ) -> (BatchKey, Vec<u8>) {
         let place = Arc::new(Place::named(["test", "/", self.dlq]));
-        let mut writer = BatchWriter::new(QueuePath::new("/", self.dlq), archived_at).unwrap();
+        let mut writer = BatchWriter::new(QueuePath::new("/", self.dlq), archived_at, 0).unwrap();
         for (sequence, letter) in (first_tag..).zip(letters) {
             let message = Message {
                 properties: letter.properties.encode(),
