@@ -6,7 +6,8 @@ use std::time::Duration;
 use super::Context;
 use super::protocol::Time;
 
-/// The tail of a burst does not wait out the batch age.
+/// The tail of a burst does not wait out the batch age. All queues must be quiet for this long,
+/// because the broker serves busy ones in turns, and a pause on one of them means nothing.
 const BURST_PAUSE: Duration = Duration::from_millis(50);
 const BURST_MESSAGES: usize = 64;
 /// So many batches fit in a window, which keeps reading, packing and uploading all busy.
@@ -68,7 +69,7 @@ impl<M> OpenBatch<M> {
         let burst =
             self.in_burst || self.messages.len() >= BURST_MESSAGES || cx.settings.until_empty;
         cx.now >= self.first_at + cx.settings.max_batch_age
-            || burst && cx.now >= self.last_at + BURST_PAUSE
+            || burst && cx.now >= cx.last_delivery + BURST_PAUSE
     }
 
     pub fn seal(&mut self, full: bool) -> Option<Sealed<M>> {

@@ -53,6 +53,7 @@ pub struct Machine<M> {
     store: Health,
     rng: fastrand::Rng,
     flight_bytes: u64,
+    last_delivery: Time,
     next_tick: Time,
     stop_by: Option<Time>,
     overdue: bool,
@@ -73,6 +74,8 @@ pub struct Context<'a, M> {
     rng: &'a mut fastrand::Rng,
     /// This queue's share of the spool.
     flight_bytes: u64,
+    /// On any queue.
+    last_delivery: Time,
     stop_by: Option<Time>,
     queue: QueueId,
     actions: &'a mut Vec<(QueueId, Action<M>)>,
@@ -102,6 +105,7 @@ impl<M: Letter> Machine<M> {
             stirred: BTreeSet::new(),
             store: Health::default(),
             rng: fastrand::Rng::with_seed(seed),
+            last_delivery: Time::ZERO,
             next_tick: Time::ZERO,
             stop_by: None,
             overdue: false,
@@ -143,6 +147,9 @@ impl<M: Letter> Machine<M> {
     }
 
     pub fn handle(&mut self, id: QueueId, event: Event<M>, now: Time) {
+        if matches!(event, Event::Delivered { .. }) {
+            self.last_delivery = now;
+        }
         let (queues, mut cx) = self.split(id, now);
         if let Some(queue) = queues.get_mut(&id) {
             queue.handle(event, &mut cx);
@@ -225,8 +232,21 @@ impl<M: Letter> Machine<M> {
         now: Time,
     ) -> (&mut BTreeMap<QueueId, Queue<M>>, Context<'_, M>) {
         let Machine { settings, queues, store, rng, actions, flight_bytes, stop_by, .. } = self;
-        let (flight_bytes, stop_by) = (*flight_bytes, *stop_by);
-        (queues, Context { now, settings, store, rng, flight_bytes, stop_by, queue, actions })
+        let (flight_bytes, stop_by, last_delivery) = (*flight_bytes, *stop_by, self.last_delivery);
+        (
+            queues,
+            Context {
+                now,
+                settings,
+                store,
+                rng,
+                flight_bytes,
+                last_delivery,
+                stop_by,
+                queue,
+                actions,
+            },
+        )
     }
 }
 

@@ -8,7 +8,8 @@ use super::Context;
 use super::protocol::{Action, Contents, ParcelId, Time};
 use crate::backoff::backoff;
 
-const MAX_UPLOADS: usize = 8;
+/// Fewer than there are uploaders, so that a queue whose writes hang leaves some to the others.
+const MAX_UPLOADS: usize = 16;
 /// A parcel that is not stored by then is synced to disk, and the store is probed.
 const STALLED_AFTER: Duration = Duration::from_secs(5);
 const RETRY: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(10)];

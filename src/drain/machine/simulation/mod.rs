@@ -5,7 +5,8 @@ mod world;
 
 use std::time::Duration;
 
-use super::{Ledger, Machine, Settings};
+use super::batch::OpenBatch;
+use super::{Event, Ledger, Machine, Settings};
 use broker::{Delivery, Letter};
 use world::{Fault, World};
 
@@ -160,4 +161,18 @@ fn until_empty_gives_up_on_a_store_that_stays_down() {
         machine.is_finished()
     });
     assert_eq!(finished, Some(Duration::from_secs(120)));
+}
+
+#[test]
+fn a_pause_ends_a_batch_only_when_no_queue_is_busy() {
+    let settings = Settings { until_empty: true, ..world::settings() };
+    let (start, soon, old) = (Duration::ZERO, Duration::from_millis(100), settings.max_batch_age);
+    let delivery = || Delivery { letter: Letter::default(), returns: 0 };
+    let (mut machine, mut batch) = (Machine::new(settings, 1), OpenBatch::new());
+    batch.push(1, 1000, delivery(), start);
+    for (now, neighbour_at, due) in [(soon, start, true), (soon, soon, false), (old, old, true)] {
+        let event = Event::Delivered { tag: 1, bytes: 1000, large: false, message: delivery() };
+        machine.handle(1, event, neighbour_at);
+        assert_eq!(batch.is_due(&machine.split(0, now).1), due);
+    }
 }
