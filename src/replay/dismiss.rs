@@ -46,7 +46,7 @@ impl Dismissal {
         let selection = describe(filter, Vec::new());
         let mut plan = Dismissal { undo, selection, ..Dismissal::default() };
         claim::refresh(archive, &mut plan.journal)?;
-        let from = if undo { State::Dismissed } else { State::Open };
+        let from = Dismissal::state_to_change(undo);
         let search = Search::new(archive, filter)?.with_progress(progress);
         let coverage = search.with_journal(&plan.journal).for_each(|hit| {
             plan.matched += 1;
@@ -59,6 +59,10 @@ impl Dismissal {
         })?;
         plan.unreadable.extend(coverage.unreadable.iter().map(ToString::to_string));
         Ok(plan)
+    }
+
+    fn state_to_change(undo: bool) -> State {
+        if undo { State::Dismissed } else { State::Open }
     }
 
     /// One write, so it takes effect for all of the messages or for none.
@@ -79,6 +83,13 @@ impl Dismissal {
                 replay.by
             );
         }
+        let planned_on = Dismissal::state_to_change(self.undo);
+        let chosen = &self.chosen;
+        let mut ids = chosen.ids.batches().flat_map(|batch| chosen.ids.of_batch(batch));
+        ensure!(
+            ids.all(|id| self.journal.state(chosen.copies(&id)) == planned_on),
+            "nothing was changed: some of these messages are no longer {planned_on}; try again"
+        );
         let kind = if self.undo { Kind::Reopen } else { Kind::Dismiss };
         let mut act = self.journal.new_act(kind, by, &self.selection, Some(note));
         act.planned = self.messages;

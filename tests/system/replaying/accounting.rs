@@ -2,11 +2,13 @@
 
 use std::fs;
 
+use dlq_sink::replay::Dismissal;
+use dlq_sink::search::Filter;
 use rig::{ObjectStore, Proxy, Verdict, wait_for};
 use serde_json::json;
 
 use super::scene::{Scene, assert_says, died_in, ids, setbacks};
-use crate::support::numbered;
+use crate::support::{archive_of, numbered};
 
 #[test]
 fn a_replay_is_recorded_and_a_rerun_skips_it() {
@@ -58,6 +60,17 @@ fn a_dismissal_is_recorded_and_can_be_taken_back() {
     assert_says(&scene.sink.run(&["dismiss", "--note", " "]).exits(2).stderr, &["--note takes"]);
     scene.sink.run(&["dismiss", "no such text", "--note", "x", "--yes"]).exits(1);
     scene.sink.run(&["verify"]).ok();
+}
+
+#[test]
+fn a_dismissal_does_not_overwrite_a_replay_that_came_after_its_plan() {
+    let scene = Scene::new().with_buried(3);
+    let archive = archive_of(&scene.sink);
+    let mut stale = Dismissal::plan(&archive, &Filter::default(), false, |_, _| ()).unwrap();
+    scene.replay(&["--limit", "1"]).ok();
+    let refusal = stale.carry_out(&archive, "someone", "test orders").unwrap_err();
+    assert_says(&refusal.to_string(), &["no longer open"]);
+    assert_eq!((scene.in_state("replayed"), scene.in_state("open")), (ids(0..1), ids(1..3)));
 }
 
 #[test]
