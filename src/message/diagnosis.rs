@@ -81,11 +81,21 @@ impl<'a> Diagnosis<'a> {
 
     /// The exchange through which it reached the queue that failed it.
     pub fn original_exchange(&self) -> Option<&[u8]> {
-        self.failure.exchange.as_deref().or_else(|| self.origin_death?.exchange)
+        let by_broker = self.origin_death.and_then(|death| death.exchange);
+        self.best_witness(by_broker, self.failure.exchange.as_deref())
     }
 
     pub fn original_routing_key(&self) -> Option<&[u8]> {
-        self.failure.routing_key.as_deref().or_else(|| self.origin_death?.routing_keys().next())
+        let by_broker = self.origin_death.and_then(|death| death.routing_keys().next());
+        self.best_witness(by_broker, self.failure.routing_key.as_deref())
+    }
+
+    /// The broker saw what a consumer rejected. Otherwise its death came after the framework's.
+    fn best_witness<T>(&self, by_broker: Option<T>, by_framework: Option<T>) -> Option<T> {
+        match self.origin_death.is_some_and(|death| death.by_consumer()) {
+            true => by_broker.or(by_framework),
+            false => by_framework.or(by_broker),
+        }
     }
 
     /// In whole seconds, like `x-death`.

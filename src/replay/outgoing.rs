@@ -129,18 +129,10 @@ fn first_address<'a>(
     diagnosis: &'a Diagnosis,
     message: &'a Message,
 ) -> (Option<&'a [u8]>, &'a [u8]) {
-    let Diagnosis { failure, origin_death: death, .. } = diagnosis;
-    let by_broker =
-        (death.and_then(|it| it.exchange), death.and_then(|it| it.routing_keys().next()));
-    let by_framework = (failure.exchange.as_deref(), failure.routing_key.as_deref());
-    let (best, other) = match death.is_some_and(|death| death.by_consumer()) {
-        true => (by_broker, by_framework),
-        false => (by_framework, by_broker),
-    };
-    let seen =
-        best.0.or(other.0).filter(|name| !name.starts_with(headers::EXCHANGE_PREFIX.as_bytes()));
+    let is_replays = |name: &[u8]| name.starts_with(headers::EXCHANGE_PREFIX.as_bytes());
+    let seen = diagnosis.original_exchange().filter(|name| !is_replays(name));
     let exchange = properties.headers().bytes(headers::EXCHANGE).or(seen);
-    (exchange, best.1.or(other.1).unwrap_or(&message.routing_key))
+    (exchange, diagnosis.original_routing_key().unwrap_or(&message.routing_key))
 }
 
 fn destination(
