@@ -3,6 +3,7 @@
 //! The command line is the stable interface; this library serves it, its tests and its benchmarks.
 //! docs/development.md is a tour of the modules.
 
+mod allocator;
 pub mod amqp;
 pub mod archive;
 mod backoff;
@@ -11,6 +12,7 @@ pub mod cli;
 pub mod config;
 pub mod drain;
 mod http;
+mod jq;
 pub mod message;
 pub mod parallel;
 pub mod replay;

@@ -1,6 +1,9 @@
 //! Runs blocking work, such as requests to the store, on several threads.
 
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering};
+
+use crossbeam_channel::Sender;
 
 /// Calls `work` on each item, and hands the results to `take` as they finish, on this thread.
 /// An error from `take` ends it early.
@@ -31,20 +34,46 @@ pub fn in_order<'a, T: Sync, R: Send, E>(
     items: &'a [T],
     threads: usize,
     work: impl Fn(&'a T) -> R + Sync,
+    take: impl FnMut(&'a T, R) -> Result<(), E>,
+) -> Result<(), E> {
+    in_order_within(items, threads, (u64::MAX, |_| 0), work, take)
+}
+
+/// Like [`in_order`], and it runs ahead only while the items in hand weigh no more than `budget`.
+/// One is always being worked on while another is taken, whatever they weigh.
+pub fn in_order_within<'a, T: Sync, R: Send, E>(
+    items: &'a [T],
+    threads: usize,
+    (budget, weigh): (u64, impl Fn(&T) -> u64),
+    work: impl Fn(&'a T) -> R + Sync,
     mut take: impl FnMut(&'a T, R) -> Result<(), E>,
 ) -> Result<(), E> {
-    let threads = threads.min(items.len());
     std::thread::scope(|scope| {
-        let start_lane = |first| {
-            let ((sender, results), work) = (crossbeam_channel::bounded(0), &work);
-            let mut lane = items.iter().skip(first).step_by(threads);
-            scope.spawn(move || lane.all(|item| sender.send(work(item)).is_ok()));
-            results
-        };
-        let lanes: Vec<_> = (0..threads).map(start_lane).collect();
-        // A lane ends early only by a panic, which the scope passes on.
-        let results = lanes.iter().cycle().map_while(|lane| lane.recv().ok());
-        items.iter().zip(results).try_for_each(|(item, result)| take(item, result))
+        let (jobs, waiting) = crossbeam_channel::unbounded::<(&T, Sender<R>)>();
+        let (mut rest, mut in_hand) = (items.iter().peekable(), VecDeque::new());
+        let (mut weight, mut workers) = (0, 0);
+        loop {
+            let fits = |item: &&T| in_hand.len() < 2 || weight + weigh(item) <= budget;
+            if let Some(item) = rest.next_if(|item| in_hand.len() <= threads && fits(item)) {
+                let (done, result) = crossbeam_channel::bounded(1);
+                let _ = jobs.send((item, done));
+                in_hand.push_back((item, result));
+                weight += weigh(item);
+                if workers < threads.min(in_hand.len()) {
+                    let (waiting, work) = (waiting.clone(), &work);
+                    scope.spawn(move || {
+                        waiting.iter().for_each(|(item, done)| drop(done.send(work(item))))
+                    });
+                    workers += 1;
+                }
+                continue;
+            }
+            let Some((item, result)) = in_hand.pop_front() else { return Ok(()) };
+            // A result stays out only after a panic, which the scope passes on.
+            let Ok(result) = result.recv() else { return Ok(()) };
+            take(item, result)?;
+            weight -= weigh(item);
+        }
     })
 }
 
@@ -58,4 +87,26 @@ pub fn both<A: Send, B>(first: impl FnOnce() -> A + Send, second: impl FnOnce() 
 
 pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn results_come_in_order_and_work_runs_no_further_ahead_than_the_budget() {
+        let items: Vec<_> = (0..200).collect();
+        for (weight, ahead) in [(0, 9), (25, 4), (1000, 2)] {
+            let (started, mut taken) = (AtomicUsize::new(0), 0);
+            let work = |&item: &usize| (item, started.fetch_max(item + 1, Ordering::SeqCst)).0;
+            let ended = in_order_within(&items, 8, (100, |_| weight), work, |&item, result| {
+                std::thread::yield_now();
+                assert_eq!((item, result), (taken, taken));
+                assert!(started.load(Ordering::SeqCst) <= taken + ahead);
+                taken += 1;
+                if taken == 150 { Err("enough") } else { Ok(()) }
+            });
+            assert_eq!((ended, taken), (Err("enough"), 150));
+        }
+    }
 }

@@ -21,6 +21,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use crate::allocator;
 use crate::config::{self, Config, ConfigError};
 
 /// The last-resort sink for RabbitMQ dead letters.
@@ -77,6 +78,11 @@ enum Outcome {
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let cli = Cli::parse_from(arguments);
     logging::keep_payloads_out_of_panics();
+    // Before any thread starts, because glibc reads its limit on arenas only once.
+    match cli.command {
+        Command::Run(_) => allocator::keep_freed_memory_small(),
+        _ => allocator::share_arenas(),
+    }
     match execute(cli) {
         Ok(outcome) => ExitCode::from(outcome as u8),
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,

@@ -8,9 +8,10 @@ use indicatif::HumanCount;
 
 use super::Outcome;
 use super::terminal::{complain, count, progress_bar, write_json};
-use crate::archive::Archive;
+use crate::archive::{Archive, ReadError};
 use crate::config::Config;
-use crate::search::{Coverage, Filter, Order, Results, Search};
+use crate::search::{Coverage, Filter, Hit, Order, Results, Search, Sorter};
+use table::Widths;
 
 /// When a whole archive is unreadable, this many objects say why well enough.
 const MAX_NAMED_PROBLEMS: usize = 100;
@@ -41,43 +42,75 @@ pub fn execute(config: &Config, arguments: &Arguments) -> anyhow::Result<Outcome
         bar.set_position(done);
     });
     let order = if arguments.newest_first { Order::NewestFirst } else { Order::OldestFirst };
-    let results = match arguments.count {
-        true => search.list_where(order, None, |_| false),
-        false => search.list(order, arguments.limit.map(|limit| limit as usize)),
-    };
+    let mut listing = Listing { hits: Sorter::new(order), widths: Widths::default(), total: 0 };
+    let coverage = listing.fill(search, order, arguments);
     bar.finish_and_clear();
-    let results = results?;
+    let (coverage, total) = (coverage?, listing.total);
 
-    let printed = print(&results, arguments);
+    let printed = listing.print(arguments);
     // Even when the reader has left: what it did read may have had gaps.
-    if !report_gaps(&results.coverage) {
+    if !report_gaps(&coverage) {
         return Ok(Outcome::Incomplete);
     }
     printed?;
-    Ok(if results.total == 0 { Outcome::Negative } else { Outcome::Done })
+    Ok(if total == 0 { Outcome::Negative } else { Outcome::Done })
 }
 
-fn print(Results { hits, total, .. }: &Results, arguments: &Arguments) -> io::Result<()> {
-    let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
-    if arguments.count {
-        writeln!(out, "{total}")?;
-        return out.flush();
+struct Listing {
+    hits: Sorter,
+    widths: Widths,
+    /// Whatever the limit.
+    total: u64,
+}
+
+impl Listing {
+    fn fill(
+        &mut self,
+        search: Search,
+        order: Order,
+        arguments: &Arguments,
+    ) -> Result<Coverage, ReadError> {
+        if arguments.count {
+            return search.with_message_ids(false).for_each(|_| self.total += 1);
+        }
+        let mut add = |hit: Hit| {
+            self.total += 1;
+            if !arguments.json {
+                self.widths.fit(&hit);
+            }
+            self.hits.push(hit);
+        };
+        let Some(limit) = arguments.limit else { return search.for_each(add) };
+        let Results { hits, total, coverage } = search.list(order, Some(limit as usize))?;
+        hits.into_iter().for_each(&mut add);
+        self.total = total;
+        Ok(coverage)
     }
-    let for_people = !arguments.json && io::stdout().is_terminal();
-    if arguments.json {
-        hits.iter().try_for_each(|hit| write_json(&mut out, hit))?;
-    } else {
-        let width = for_people.then(|| console::Term::stdout().size().1.into());
-        table::write(&mut out, hits, width)?;
+
+    fn print(self, arguments: &Arguments) -> io::Result<()> {
+        let Listing { hits, widths, total } = self;
+        let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
+        if arguments.count {
+            writeln!(out, "{total}")?;
+            return out.flush();
+        }
+        let (mut hits, for_people) =
+            (hits.finish()?, !arguments.json && io::stdout().is_terminal());
+        if arguments.json {
+            hits.try_for_each(|hit| write_json(&mut out, &hit?))?;
+        } else {
+            let width = for_people.then(|| console::Term::stdout().size().1.into());
+            table::write(&mut out, hits, &widths, width)?;
+        }
+        out.flush()?;
+        let matches = count(total, "message", "messages");
+        if let Some(limit) = arguments.limit.map(u64::from).filter(|&limit| limit < total) {
+            complain(format!("showing {} of {matches}", HumanCount(limit)));
+        } else if for_people {
+            writeln!(out, "{}", console::style(matches).dim())?;
+        }
+        out.flush()
     }
-    out.flush()?;
-    let matches = count(*total, "message", "messages");
-    if (hits.len() as u64) < *total {
-        complain(format!("showing {} of {matches}", HumanCount(hits.len() as u64)));
-    } else if for_people {
-        writeln!(out, "{}", console::style(matches).dim())?;
-    }
-    out.flush()
 }
 
 /// Names what a search could not read. Returns whether its answer is complete.

@@ -83,15 +83,3 @@ impl Drop for Permit {
         }
     }
 }
-
-/// Left alone, glibc keeps freed buffers in an arena for each thread, at several times the budget.
-pub fn keep_freed_memory_small() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: `mallopt` only changes the allocator's settings, under the allocator's own lock.
-    unsafe {
-        libc::mallopt(libc::M_ARENA_MAX, 2);
-        // Below the size of deflate's state, whose aligned blocks the heap would never reuse.
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 192 << 10);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 4 << 20);
-    }
-}

@@ -51,7 +51,8 @@ impl<'a> Properties<'a> {
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        let mut list = Encoder { flags: 0, out: vec![0, 0] };
+        let mut list = Encoder { flags: 0, out: Vec::with_capacity(self.headers().0.len() + 128) };
+        list.out.extend([0, 0]);
         list.next(self.content_type, put_short);
         list.next(self.content_encoding, put_short);
         list.next(self.headers.map(|table| table.0), put_long);

@@ -35,7 +35,7 @@ impl Lineage {
     pub fn of(headers: Table) -> Self {
         let id = |value: Value| str::from_utf8(value.as_bytes()?).ok()?.parse().ok();
         let mut lineage = Lineage::default();
-        for entry in headers.entries() {
+        for entry in headers.entries().filter(|entry| entry.name.starts_with(b"x-dlq-sink-")) {
             match (str::from_utf8(entry.name), entry.value) {
                 (Ok(ID), value) => lineage.previous = id(value),
                 (Ok(FIRST_ID), value) => lineage.first = id(value),
@@ -70,7 +70,7 @@ pub fn rewrite(original: &Properties, changes: &Changes) -> Vec<u8> {
     ];
     let ours = ours.map(|(name, value)| Some((name.as_bytes(), value?)));
 
-    let (mut table, mut parsed_bytes) = (Vec::new(), 0);
+    let (mut table, mut parsed_bytes) = (Vec::with_capacity(headers.0.len() + 256), 0);
     for entry in headers.entries() {
         parsed_bytes += entry.encoded.len();
         let goes = is_brokers(entry.name)

@@ -4,21 +4,17 @@ use std::borrow::Cow;
 
 use anyhow::anyhow;
 use bytesize::ByteSize;
-use jaq_core::data::JustLut;
-use jaq_core::load::{self, Arena, File, Loader};
-use jaq_core::{Compiler, Ctx, Vars};
 use jaq_json::Val;
 
 use super::Options;
 use super::outgoing::read_whole;
 use super::setback::{Reason, Setback};
 use crate::archive::Archive;
+use crate::jq::Program;
 use crate::message::Body;
 
 /// A parsed body takes many times its size in memory.
 const MAX_JSON_BYTES: u64 = 16 << 20;
-
-type Program = jaq_core::Filter<JustLut<Val>>;
 
 pub struct Repair {
     transform: Option<Program>,
@@ -33,7 +29,8 @@ pub struct Repaired<'a> {
 
 impl Repair {
     pub fn new(options: &Options) -> anyhow::Result<Self> {
-        let transform = options.transform.as_deref().map(compile).transpose();
+        let transform =
+            options.transform.as_deref().map(|code| Program::compile(code, &[])).transpose();
         let transform =
             transform.map_err(|cause| anyhow!("--transform is not valid jq: {cause}"))?;
         let schema = options.schema.as_ref().map(jsonschema::validator_for).transpose();
@@ -79,8 +76,7 @@ fn transform(program: &Program, body: &[u8]) -> Result<Option<(String, String)>,
     let failed = |what: String| Err(Reason::TransformFailed.because(format!("--transform {what}")));
     let input = jaq_json::read::parse_single(body).map_err(|it| Reason::NotJson.because(it))?;
     let before = input.to_string();
-    let mut outputs =
-        program.id.run((Ctx::<JustLut<Val>>::new(&program.lut, Vars::new([])), input));
+    let mut outputs = program.run(input, []);
     match (outputs.next(), outputs.next()) {
         (Some(Err(exception)), _) | (_, Some(Err(exception))) => match exception.get_err() {
             Ok(error) => failed(format!("failed: {error}")),
@@ -93,22 +89,4 @@ fn transform(program: &Program, body: &[u8]) -> Result<Option<(String, String)>,
         }
         _ => failed("gave more than one value".to_owned()),
     }
-}
-
-fn compile(code: &str) -> Result<Program, String> {
-    let (arena, file) = (Arena::default(), File { code, path: () });
-    let loader = Loader::new(jaq_core::defs().chain(jaq_std::defs()).chain(jaq_json::defs()));
-    let modules = loader.load(&arena, file).map_err(|errors| match &errors[0].1 {
-        load::Error::Lex(errors) => expected(errors[0].0.as_str(), errors[0].1),
-        load::Error::Parse(errors) => expected(errors[0].0.as_str(), errors[0].1),
-        load::Error::Io(_) => "it cannot load modules".to_owned(),
-    })?;
-    // The environment holds credentials, which must not find their way into a message.
-    let functions = jaq_core::funs().chain(jaq_std::funs()).chain(jaq_json::funs());
-    let compiler = Compiler::default().with_funs(functions.filter(|(name, ..)| *name != "env"));
-    compiler.compile(modules).map_err(|errors| format!("{} is not defined", errors[0].1[0].0))
-}
-
-fn expected(what: &str, at: &str) -> String {
-    format!("expected {what} at {}", if at.is_empty() { "the end" } else { at })
 }

@@ -5,22 +5,17 @@ use itertools::Itertools;
 use serde_json::Value;
 
 use super::setback::Name;
-use crate::archive::id::{BatchName, RecordId};
+use crate::archive::id::RecordId;
 use crate::archive::journal::IdSet;
 use crate::archive::record::Record;
 use crate::archive::{Archive, ReadError};
-use crate::parallel;
-use crate::search::{Filter, Hit};
-
-/// Batches that are read ahead.
-const READERS: usize = 4;
+use crate::search::{Filter, Hit, Shortlist};
 
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
     /// The first copy of each message.
     pub ids: IdSet,
-    /// One hit from each batch, which knows its key and its place in the order of archiving.
-    batches: HashMap<BatchName, Hit>,
+    batches: Shortlist,
     copies: HashMap<RecordId, Vec<RecordId>>,
 }
 
@@ -30,7 +25,7 @@ impl Selection {
         if hit.copies() > 1 {
             self.copies.insert(hit.id, hit.ids().collect());
         }
-        self.batches.entry(hit.id.batch).or_insert(hit);
+        self.batches.add(hit);
     }
 
     pub fn copies<'a>(&'a self, id: &'a RecordId) -> &'a [RecordId] {
@@ -52,15 +47,9 @@ impl Selection {
         work: impl Fn(Record) -> R + Sync,
         mut take: impl FnMut(Result<R, (Name, &ReadError)>) -> Result<(), E>,
     ) -> Result<(), E> {
-        let batches = self.ids.batches().map(|name| &self.batches[&name]);
-        let batches: Vec<_> = batches.sorted_by_key(|hit| hit.archive_order()).collect();
-        let read = |hit: &&Hit| {
-            let records = archive.read_batch(&hit.batch)?.into_iter();
-            Ok(Vec::from_iter(records.filter(|record| self.ids.contains(record.id)).map(&work)))
-        };
-        parallel::in_order(&batches, READERS, read, |hit, results| match results {
+        self.batches.read(archive, &self.ids, work, |batch, results| match results {
             Ok(results) => results.into_iter().try_for_each(|result| take(Ok(result))),
-            Err(error) => (self.ids.of_batch(hit.id.batch))
+            Err(error) => (self.ids.of_batch(batch))
                 .try_for_each(|id| take(Err((Name { id, message_id: None }, &error)))),
         })
     }

@@ -9,7 +9,7 @@ use super::canary::Canary;
 use super::monitor::{Monitor, TICK};
 use super::outgoing::Outgoing;
 use super::publisher::Publisher;
-use super::recorder::{Recorder, STEP_MESSAGES, WINDOW};
+use super::recorder::{MAX_IN_FLIGHT, Recorder, WINDOW};
 use super::setback::{Name, Reason, Setback};
 use super::{Options, Summary};
 use crate::amqp::Gauge;
@@ -126,10 +126,12 @@ impl Sending<'_> {
         loop {
             self.may_go_on()?;
             let (in_flight, unrecorded) = (self.publisher.in_flight(), self.recorder.unrecorded());
-            match unrecorded {
-                _ if in_flight + unrecorded < WINDOW => return Ok(()),
-                STEP_MESSAGES.. => self.publisher.listen(STORE_POLL)?,
-                _ => self.publisher.wait_until(|publisher| publisher.in_flight() < in_flight)?,
+            if in_flight >= MAX_IN_FLIGHT {
+                self.publisher.wait_until(|publisher| publisher.in_flight() < in_flight)?;
+            } else if in_flight + unrecorded >= WINDOW {
+                self.publisher.listen(STORE_POLL)?;
+            } else {
+                return Ok(());
             }
         }
     }

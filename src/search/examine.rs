@@ -16,7 +16,7 @@ use crate::archive::record::Record;
 use crate::archive::{Archive, ReadError};
 
 pub struct Part {
-    pub block: Block,
+    pub block: Arc<Block>,
     /// For a batch that was read whole: which records pass the content filters, where that could
     /// be told at no further cost. It saves reading the batch again.
     passed: Vec<Option<bool>>,
@@ -51,7 +51,7 @@ enum Verdict {
 
 impl Part {
     pub fn indexed(block: Block) -> Self {
-        Part { block, passed: Vec::new() }
+        Part { block: block.into(), passed: Vec::new() }
     }
 
     pub fn read(archive: &Archive, criteria: &Criteria, batch: &Listed) -> Result<Self, ReadError> {
@@ -63,7 +63,7 @@ impl Part {
                 passed.push(is_whole.then(|| test.passes(archive, record).ok()).flatten());
             }
         })?;
-        Ok(Part { block: builder.finish(), passed })
+        Ok(Part { block: builder.finish().into(), passed })
     }
 }
 
@@ -172,7 +172,7 @@ impl<'a> Examiner<'a> {
         }
     }
 
-    fn hits(&self, block: &Block, summary: &Summary, verdicts: &[Verdict]) -> Vec<Hit> {
+    fn hits(&self, block: &Arc<Block>, summary: &Summary, verdicts: &[Verdict]) -> Vec<Hit> {
         let is_in = |verdict: &Verdict| *verdict == Verdict::In;
         let mut hits = Vec::with_capacity(verdicts.iter().filter(|it| is_in(it)).count());
         let mut rows = summary.rows.iter().zip(verdicts);
@@ -190,6 +190,7 @@ impl<'a> Examiner<'a> {
                 state: self.state(id),
                 later_copies: self.later_copies(id).into(),
                 batch_sequence: member.first_sequence,
+                indexed_in: block.has_contents().then(|| block.clone()),
             }));
         }
         hits

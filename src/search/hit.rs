@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::ser::{Serialize, SerializeStruct, Serializer};
 
 use crate::archive::id::RecordId;
-use crate::archive::index::Cause;
+use crate::archive::index::{Block, Cause};
 use crate::archive::journal::State;
 use crate::archive::keys::BatchKey;
 
@@ -26,6 +26,8 @@ pub struct Hit {
     pub(super) later_copies: Box<[RecordId]>,
     /// The batch's first delivery tag, which orders the batches of one millisecond.
     pub(super) batch_sequence: u64,
+    /// The part of an index that holds a copy of its batch.
+    pub(super) indexed_in: Option<Arc<Block>>,
 }
 
 impl Hit {

@@ -8,8 +8,11 @@ mod filter;
 mod folding;
 mod hit;
 mod moment;
+mod projection;
 mod records;
 mod scan;
+mod shortlist;
+mod sorter;
 mod text;
 
 use std::cmp::Ordering;
@@ -23,6 +26,8 @@ pub use filter::{BadFilter, Filter};
 pub use hit::Hit;
 pub use moment::Moment;
 pub use records::read_records;
+pub use shortlist::Shortlist;
+pub use sorter::Sorter;
 
 /// Each way to run it fails outright only if the archive cannot be listed.
 pub struct Search<'a> {

@@ -94,7 +94,7 @@ impl Scan<'_> {
     /// same state, whatever selects it.
     fn fold(&mut self, parts: &mut Vec<Part>) -> Folded {
         let archive = self.search.archive;
-        let lookalikes = Lookalikes::among(parts.iter().map(|part| &part.block));
+        let lookalikes = Lookalikes::among(parts.iter().map(|part| &*part.block));
         let mut twins = Vec::new();
         if !lookalikes.is_empty() {
             let read = |part: &Part| lookalikes.twins_in(archive, &part.block);
@@ -131,7 +131,7 @@ impl Scan<'_> {
             let mut batches = Vec::new();
             for (part, failed) in waiting.into_iter().zip(failed) {
                 match failed {
-                    true => batches.extend(part.block.members.into_iter().map(|one| one.batch)),
+                    true => batches.extend(part.block.members.iter().map(|one| one.batch.clone())),
                     false => parts.push(part),
                 }
             }

@@ -15,6 +15,7 @@ use crate::archive::{Archive, ReadError};
 const FULL_RECORDS: usize = 4096;
 const FULL_BYTES: u64 = 4 << 20;
 
+#[derive(Debug)]
 pub struct Block {
     pub members: Vec<Member>,
     /// The start of each record's fingerprint, which rules out nearly all records as copies.
@@ -28,7 +29,7 @@ pub struct Block {
     pub(super) contents: Option<Section>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Member {
     pub batch: Listed,
     /// The delivery tag of its first record.

@@ -28,6 +28,7 @@ pub struct Extent {
 }
 
 /// zstd frames, one after another.
+#[derive(Debug)]
 pub enum Section {
     Held(Vec<u8>),
     Stored { key: Arc<str>, extent: Extent },

@@ -84,6 +84,7 @@ fn run_watched(replayer: &Replayer, plan: &Plan) -> anyhow::Result<Summary> {
         let monitor = &monitor;
         scope.spawn(move || finished.send(replayer.run(plan, &local_user(), monitor)).is_ok());
         let mut told: Option<(String, Instant)> = None;
+        let mut asked_to_stop = 0;
         let summary = loop {
             match result.recv_timeout(REDRAW_INTERVAL) {
                 Err(RecvTimeoutError::Timeout) => {}
@@ -93,8 +94,15 @@ fn run_watched(replayer: &Replayer, plan: &Plan) -> anyhow::Result<Summary> {
             // A terminal that closes can send its signal twice, and nobody is there to insist.
             if signals.pending().any(|signal| signal != SIGHUP || !progress.cancelled) {
                 monitor.cancel();
-                if !progress.cancelled {
-                    bar.suspend(|| complain(text::STOPPING));
+                asked_to_stop += 1;
+                match asked_to_stop {
+                    1 => bar.suspend(|| complain(text::STOPPING)),
+                    2 => {}
+                    // Nothing else ends a --transform that never returns.
+                    _ => {
+                        bar.suspend(|| complain(text::abandoned()));
+                        std::process::exit(Outcome::Incomplete as i32);
+                    }
                 }
             }
             bar.set_length(progress.planned);

@@ -6,13 +6,17 @@ use itertools::Itertools;
 
 use crate::archive::journal::{Destination, Ending, Kind, Overview, Status};
 use crate::cli::terminal::count;
-use crate::replay::{Name, Plan, Progress, Reason, Route, Setbacks, Summary};
+use crate::replay::{Name, Plan, Progress, Reason, Route, Setbacks, Summary, WINDOW};
 
 const MAX_NAMED: usize = 10;
 const NO_MATCH: &str = "No message matches.";
 
 pub const STOPPING: &str = "stopping once what was sent is confirmed and recorded; \
                             signal again to stop now, at the risk of duplicates";
+
+pub fn abandoned() -> String {
+    format!("ended without a final record; a rerun may repeat up to {}", messages(WINDOW as u64))
+}
 
 fn messages(number: u64) -> String {
     count(number, "message", "messages")

@@ -23,7 +23,7 @@ struct Column {
 }
 
 /// The last one takes the width that is left.
-const COLUMNS: [Column; 8] = [
+static COLUMNS: [Column; 8] = [
     Column {
         title: "DIED (UTC)",
         rank: 0,
@@ -54,14 +54,30 @@ fn cause(hit: &Hit) -> Cow<'_, str> {
     }
 }
 
+/// The widest cell so far of each column but the last.
+#[derive(Default)]
+pub struct Widths([usize; COLUMNS.len() - 1]);
+
+impl Widths {
+    pub fn fit(&mut self, hit: &Hit) {
+        for (width, column) in self.0.iter_mut().zip(&COLUMNS) {
+            *width = (column.cell)(hit).width().max(*width);
+        }
+    }
+}
+
 /// Without a `terminal_width` nothing is cut or left out, and there are no titles.
-pub fn write(out: &mut impl Write, hits: &[Hit], terminal_width: Option<usize>) -> io::Result<()> {
-    let (last, leading) = COLUMNS.split_last().expect("there are columns");
-    let width_of = |column: &Column| {
-        let widest = hits.iter().map(|hit| (column.cell)(hit).width()).max().unwrap_or(0);
-        widest.max(column.title.len()).min(MAX_COLUMN_WIDTH)
+pub fn write(
+    out: &mut impl Write,
+    hits: impl Iterator<Item = io::Result<Hit>>,
+    widths: &Widths,
+    terminal_width: Option<usize>,
+) -> io::Result<()> {
+    let (mut hits, last) = (hits.peekable(), &COLUMNS[COLUMNS.len() - 1]);
+    let sized = |(column, widest): (&'static Column, usize)| {
+        (column, widest.max(column.title.len()).min(MAX_COLUMN_WIDTH))
     };
-    let mut shown: Vec<_> = leading.iter().map(|column| (column, width_of(column))).collect();
+    let mut shown: Vec<_> = COLUMNS.iter().zip(widths.0).map(sized).collect();
     let mut rest = terminal_width.unwrap_or(usize::MAX);
     for (column, width) in shown.clone().into_iter().sorted_by_key(|(column, _)| column.rank) {
         if column.rank == 0 || width + GAP.len() + MIN_CAUSE_WIDTH <= rest {
@@ -72,11 +88,12 @@ pub fn write(out: &mut impl Write, hits: &[Hit], terminal_width: Option<usize>) 
     }
     let rest = rest.max(last.title.len());
 
-    if terminal_width.is_some() && !hits.is_empty() {
+    if terminal_width.is_some() && hits.peek().is_some() {
         let titles = shown.iter().map(|(column, width)| format!("{:width$}{GAP}", column.title));
         writeln!(out, "{}", console::style(titles.collect::<String>() + last.title).bold())?;
     }
     for hit in hits {
+        let hit = &hit?;
         for &(column, width) in &shown {
             let cell = (column.cell)(hit);
             let cell = if terminal_width.is_some() { cut(&cell, width) } else { cell.clone() };

@@ -12,7 +12,6 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::Context;
 use crossbeam_channel::Receiver;
 
-use super::budget::keep_freed_memory_small;
 use super::intake::MEMORY_BYTES;
 use super::link::LinkId;
 use super::log::Log;
@@ -77,7 +76,6 @@ impl<'a> Daemon<'a> {
         until_empty: bool,
         observer: impl FnMut(&Notice) + 'a,
     ) -> anyhow::Result<Self> {
-        keep_freed_memory_small();
         let (broker, drain) = (config.broker()?, config.drain()?);
         let name = format!("dlq-sink {}", config.environment);
         let connector = Connector::new(broker, &name).map_err(|problem| config.error(problem))?;

@@ -3,6 +3,7 @@
 mod accounting;
 mod chains;
 mod exactness;
+mod indexed;
 mod interruptions;
 mod journal;
 mod pacing;

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use rig::wait_for;
 use rig::wire::Letter;
 use serde_json::json;
 
@@ -43,13 +44,31 @@ fn a_transform_rewrites_json_and_the_archive_keeps_the_original() {
 }
 
 #[test]
+fn a_third_signal_ends_a_transform_that_never_returns() {
+    let mut scene = Scene::new();
+    scene.bury([Letter::new("ends", "true"), Letter::new("endless", "false")]);
+    let mut replay = scene.sink.spawn(&["replay", "--yes", "--transform", "until(.; .)"]);
+    wait_for("the first to arrive", || scene.depth() == 1);
+    wait_for("it to give up", || {
+        replay.signal("INT");
+        replay.has_ended()
+    });
+    assert_eq!(replay.wait().code(), Some(2));
+    assert_says(&replay.log(), &["signal again", "a rerun may repeat up to 1,000 messages"]);
+    scene.replay(&[]).ok();
+    assert_eq!(scene.in_state("replayed"), ["ends", "endless"]);
+}
+
+#[test]
 fn a_transform_must_give_one_json_value() {
     let mut scene = Scene::new().with_buried(1);
     for filter in [".misspelt", "empty", "repeat(.)", "nan", "halt", "{(1): 2}"] {
         let summary = scene.summary(&["--transform", filter], 2);
         assert_eq!(setbacks(&summary["skipped"]), [("transform_failed", vec!["m-0"])], "{filter}");
     }
-    for (filter, cause) in [(".a |", "expected"), ("nope", "nope is not defined"), ("env", "env")] {
+    for (filter, cause) in
+        [(".a |", "expected"), ("nope", "no filter is called nope"), ("env", "env")]
+    {
         let ran = scene.replay(&["--transform", filter]).exits(2);
         assert_says(&ran.stderr, &["--transform is not valid jq", cause]);
     }
