@@ -12,12 +12,14 @@ use rig::wire::Letter;
 use rig::workloads::workload;
 use rig::{BUCKET, Broker, ObjectStore, Sink, millis, noise, python_with, unique};
 
-use crate::support::{Cost, ROUNDS, measure, median, peer, scaled, sink};
+use crate::support::{Cost, measure, median, peer, scaled, sink};
 
 /// Workload, messages, and the type of the queue that takes them.
 const ROWS: [(&str, usize, &str); 3] =
     [("json-1k", 100_000, "classic"), ("json-1k", 50_000, "quorum"), ("json-64k", 4000, "classic")];
-const CONTENDERS: [&str; 3] = ["bare publisher", "dlq-sink", "pika script"];
+const CONTENDERS: [&str; 4] = ["bare publisher", "dlq-sink", "pika script", "dlq-sink, no index"];
+/// The ratios lie close together, and the broker's pace varies.
+const ROUNDS: usize = 5;
 const LARGE_BYTES: usize = 512 << 20;
 
 struct Race<'a> {
@@ -79,15 +81,13 @@ impl<'a> Race<'a> {
         client.confirm();
         sink.drain();
         client.delete(&dlq);
-        // As a daemon would have done by the time that anybody replays.
-        sink.run(&["index"]).ok();
         Race { broker, store_port: store.port, python, prefix, sink, kind, messages }
     }
 
     fn print(&self, title: &str) {
         let count = self.messages.len();
         let rounds = [(); ROUNDS].map(|()| CONTENDERS.map(|name| self.lap(name, count)));
-        let mut costs: [_; 3] = std::array::from_fn(|place| median(&rounds.map(|it| it[place])));
+        let mut costs: [_; 4] = std::array::from_fn(|place| median(&rounds.map(|it| it[place])));
         // The script is spared Python's start. dlq-sink is timed from start to exit, plan included.
         let idle = self.lap(CONTENDERS[2], 0);
         costs[2].seconds -= idle.seconds;
@@ -106,6 +106,12 @@ impl<'a> Race<'a> {
     fn lap(&self, contender: &str, count: usize) -> Cost {
         let (queue, mut client) = (unique("bench"), self.broker.client());
         client.declare(&queue, self.kind, &[]);
+        match contender {
+            // As a daemon would have done by the time that anybody replays.
+            "dlq-sink" => drop(self.sink.run(&["index"]).ok()),
+            "dlq-sink, no index" => self.delete("v1/index/"),
+            _ => {}
+        }
         // Lets the broker finish with the last lap's queue.
         std::thread::sleep(millis(500));
         let cost = match contender {
@@ -121,10 +127,11 @@ impl<'a> Race<'a> {
                     peak_megabytes: 0.0,
                 }
             }
-            "dlq-sink" => {
+            "dlq-sink" | "dlq-sink, no index" => {
                 let replay = ["replay", "--yes", "--max-size", "512MiB", "--to-queue", &queue];
                 let (cost, _) = measure(&self.sink.command(&replay));
-                self.forget_replays();
+                // So that each lap is a first replay.
+                self.delete("v1/journal/acts/");
                 cost
             }
             _ => {
@@ -140,10 +147,9 @@ impl<'a> Race<'a> {
         cost
     }
 
-    /// So that each lap is a first replay.
-    fn forget_replays(&self) {
+    fn delete(&self, prefix: &str) {
         let store = Store::open(&Config::load(&self.sink.config_file()).unwrap().archive).unwrap();
-        for object in store.list(Listing::all("v1/journal/acts/")).unwrap().objects {
+        for object in store.list(Listing::all(prefix)).unwrap().objects {
             store.delete(&object.key).unwrap();
         }
     }

@@ -95,8 +95,8 @@ fn burst() {
     shape.write(&sink, tenth..batches);
     let (root, title) = (sink.home.join("archive"), title(batches));
     std::fs::remove_dir_all(root.join("v1/index")).unwrap();
-    let unindexed = timed(&sink.command(&["search", &questions.order_id]), 1, has_lines(1));
-    print(&title, "search TEXT, no index (one run)", unindexed, &[]);
+    let unindexed = timed(&sink.command(&["search", &questions.order_id]), ROUNDS, has_lines(1));
+    print(&title, "search TEXT, no index", unindexed, &[]);
     let cost = measure(&sink.command(&["index"])).0;
     let bytes = |folder| sink.files(folder).iter().map(|it| it.metadata().unwrap().len()).sum();
     let [index, messages]: [u64; 2] = ["archive/v1/index", "archive/v1/messages"].map(bytes);
@@ -129,18 +129,22 @@ fn burst() {
         ("search -i TEXT", vec!["-i", &questions.order_id]),
         ("search --regex TEXT", vec!["--regex", r"[a-z]+\d{2}@example\.(com|org)"]),
         ("search --header", vec!["--header", "x-first-death-reason=rejected"]),
-        ("search --where", vec!["--where", ".customer.id < 5000000"]),
+        ("search --where, on all of the body", vec!["--where", "length == 3"]),
     ];
     for (task, filter) in others {
         let command = sink.command(&[&["search", "--count"], &filter[..]].concat());
-        print(&title, &format!("{task} (one run)"), timed(&command, 1, has_lines(1)), &[]);
+        print(&title, task, timed(&command, ROUNDS, has_lines(1)), &[]);
     }
+    let command = sink.command(&["search", "--count", "--where", ".customer.id < 50000"]);
+    let matches = measure(&command).1.trim().parse().unwrap();
+    let duckdb = [("DuckDB", ask(&["customer-below", "50000"], matches))];
+    print(&title, "search --where, on one field", timed(&command, ROUNDS, has_lines(1)), &duckdb);
     let mut command = Command::new("sh");
     let everything = sink.command(&["search", "--json"]);
     command.args(["-c", r#""$@" | wc -l"#, "sh"]).arg(everything.get_program());
     let all = |printed: &str| printed.trim() == (batches * shape.records).to_string();
-    let cost = timed(command.args(everything.get_args()), 1, all);
-    print(&title, "search --json, every message (one run)", cost, &[]);
+    let cost = timed(command.args(everything.get_args()), ROUNDS, all);
+    print(&title, "search --json, every message", cost, &[]);
 }
 
 impl Shape {

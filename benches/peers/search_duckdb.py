@@ -17,6 +17,10 @@ QUESTIONS = {
         "{id: 'VARCHAR', message_id: 'VARCHAR'}",
         "SELECT id FROM messages WHERE message_id = $1",
     ),
+    "customer-below": (
+        "{id: 'VARCHAR', body: 'VARCHAR'}",
+        "SELECT id FROM messages WHERE (body ->> '$.customer.id')::BIGINT < $1::BIGINT",
+    ),
     "report": (
         "{signature: 'VARCHAR', died_at: 'VARCHAR'}",
         "SELECT signature, count(*), min(died_at), max(died_at) FROM messages GROUP BY ALL",
