@@ -38,6 +38,8 @@ pub fn run() {
     );
     println!("|---|---|--:|--:|--:|--:|--:|");
     for (kind, delay) in SETTINGS {
+        // mq-bridge declares the queue whatever it is told, and with the default type.
+        broker.send("PUT", "vhosts/%2f", serde_json::json!({"default_queue_type": kind}));
         let link = Proxy::http(store.port);
         link.rule(move |_| Verdict::Delay(millis(delay)));
         let store_port = if delay == 0 { store.port } else { link.port };
