@@ -29,6 +29,21 @@ struct Race<'a> {
     prefetch: u16,
 }
 
+struct Lap {
+    runs: Vec<Cost>,
+    archive_bytes: u64,
+}
+
+impl Lap {
+    fn cost(&self, spared_each_run: Cost) -> Cost {
+        self.runs.iter().fold(Cost::default(), |sum, run| Cost {
+            seconds: sum.seconds + run.seconds - spared_each_run.seconds,
+            cpu_seconds: sum.cpu_seconds + run.cpu_seconds - spared_each_run.cpu_seconds,
+            peak_megabytes: sum.peak_megabytes.max(run.peak_megabytes),
+        })
+    }
+}
+
 pub fn run() {
     let python = python_with(&["mq-bridge==1.2.0", "pika==1.5.2", "boto3==1.45.11"]);
     let (broker, store) = (Broker::start(""), ObjectStore::start());
@@ -57,18 +72,13 @@ pub fn run() {
 
 impl Race<'_> {
     fn print(&self, title: &str, count: usize) {
-        let rounds: Vec<_> =
-            (0..ROUNDS).map(|_| CONTENDERS.map(|name| self.lap(name, count))).collect();
+        let rounds = [(); ROUNDS].map(|()| CONTENDERS.map(|name| self.lap(name, count)));
         let results = std::array::from_fn::<_, 4, _>(|place| {
-            let mut cost = median(&Vec::from_iter(rounds.iter().map(|round| round[place].0)));
             // The peers are spared what they spend on an empty queue: Python's start, and their
             // wait to be sure that it is empty. dlq-sink is timed from start to exit.
-            if place > 1 {
-                let idle = self.lap(CONTENDERS[place], 0).0;
-                cost.seconds -= idle.seconds;
-                cost.cpu_seconds -= idle.cpu_seconds;
-            }
-            (cost, rounds[0][place].1)
+            let idle = (place > 1).then(|| self.lap(CONTENDERS[place], 0).runs[0]);
+            let laps = rounds.each_ref().map(|round| round[place].cost(idle.unwrap_or_default()));
+            (median(&laps), rounds[0][place].archive_bytes)
         });
         for (name, (cost, bytes)) in CONTENDERS.iter().zip(results) {
             let (rate, ratio) = (count as f64 / cost.seconds, cost.seconds / results[1].0.seconds);
@@ -88,19 +98,37 @@ impl Race<'_> {
         }
     }
 
-    /// What it cost to empty a queue of `count` messages, and the size of the archive.
-    fn lap(&self, contender: &str, count: usize) -> (Cost, u64) {
+    /// Has it empty a queue of `count` messages.
+    fn lap(&self, contender: &str, count: usize) -> Lap {
         let (queue, prefix, mut client) = (unique("bench"), unique("bench"), self.broker.client());
         client.declare(&queue, self.kind, &[]);
         client.fill(&queue, workload(self.workload, 1).take(count));
         client.wait_until_ready(&queue, count as u64);
         // Lets the broker finish writing, which would otherwise compete for the cores.
         std::thread::sleep(millis(1000));
-        let endpoint = format!("http://127.0.0.1:{}", self.store_port);
-        let cost = match contender {
-            "ceiling" => self.discard(&queue, count),
+        let (mut runs, mut left) = (Vec::new(), count as u64);
+        while runs.is_empty() || left > 0 {
+            runs.push(self.drain(contender, &queue, count, &prefix));
+            // Lets the broker put back what was not acknowledged.
+            std::thread::sleep(millis(500));
+            let before = std::mem::replace(&mut left, client.ready(&queue));
+            // mq-bridge ends when its own packing keeps it from reading for a second.
+            let may_go_on = contender == "mq-bridge" && left < before;
+            assert!(left == 0 || may_go_on, "{contender} left {left} messages behind");
+        }
+        client.delete(&queue);
+        Lap { runs, archive_bytes: clear(self.endpoint(), prefix) }
+    }
+
+    fn endpoint(&self) -> String {
+        format!("http://127.0.0.1:{}", self.store_port)
+    }
+
+    fn drain(&self, contender: &str, queue: &str, count: usize, prefix: &str) -> Cost {
+        match contender {
+            "ceiling" => self.discard(queue, count),
             "dlq-sink" => {
-                let sink = (sink().draining(&self.broker.url(), &[&queue]).via(self.store_port))
+                let sink = (sink().draining(&self.broker.url(), &[queue]).via(self.store_port))
                     .with(
                         "drain.spool_dir",
                         Path::new(env!("CARGO_TARGET_TMPDIR")).join("spool").to_str(),
@@ -113,16 +141,14 @@ impl Race<'_> {
                 command.arg(peer(&format!("drain_{}.py", script.replace('-', "_"))));
                 command.args([
                     &self.broker.url(),
-                    &queue,
+                    queue,
                     &count.to_string(),
                     &self.prefetch.to_string(),
                 ]);
-                measure(command.args([&endpoint, BUCKET, &prefix]).envs(ObjectStore::ENVIRONMENT)).0
+                command.args([&self.endpoint(), BUCKET, prefix]);
+                measure(command.envs(ObjectStore::ENVIRONMENT)).0
             }
-        };
-        assert_eq!(client.ready(&queue), 0, "{contender} left messages behind");
-        client.delete(&queue);
-        (cost, clear(endpoint, prefix))
+        }
     }
 
     fn discard(&self, queue: &str, count: usize) -> Cost {

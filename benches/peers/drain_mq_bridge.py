@@ -12,8 +12,6 @@ from mq_bridge import Route
 def main() -> None:
     url, queue, _count, prefetch, endpoint, bucket, prefix = sys.argv[1:]
     os.environ.update(AWS_ENDPOINT=endpoint, AWS_ALLOW_HTTP="true")
-    # Otherwise it takes a second of its own packing for the end of the queue.
-    os.environ["MQ_BRIDGE_DRAIN_IDLE_TIMEOUT_MS"] = "10000" if int(prefetch) <= 2 else "2500"
     source = {"url": url, "queue": queue, "no_declare_queue": True, "prefetch_count": int(prefetch)}
     archive = {"url": f"s3://{bucket}/{prefix}", "compression": "gzip"}
     route = {
