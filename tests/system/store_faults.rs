@@ -158,6 +158,30 @@ fn a_queue_whose_objects_are_denied_does_not_stop_another() {
 }
 
 #[test]
+fn queues_whose_writes_hang_do_not_stop_another() {
+    let (mut hanging, mut healthy) = ([(); 8].map(|()| Dlq::classic()), Dlq::classic());
+    hanging.iter_mut().for_each(|dlq| dlq.fill(numbered(100..140)));
+    let (sink, link) = healthy.faulty_s3_sink();
+    let names = Vec::from_iter(hanging.iter().chain([&healthy]).map(|dlq| dlq.name.clone()));
+    let sink = sink.with("drain.queues", names).with("drain.max_batch_bytes", "4 KiB");
+    let name = healthy.name.clone();
+    link.rule(move |request| match is_batch(request) && !request.path.contains(&name) {
+        true => Verdict::Delay(Duration::from_secs(600)),
+        false => Verdict::Forward,
+    });
+    let daemon = sink.start();
+    let hung = || {
+        let others = |request: &Request| is_batch(request) && !request.path.contains(&healthy.name);
+        link.requests().into_iter().filter(others).count()
+    };
+    wait_for("the writes to hang", || hung() >= 23);
+    healthy.client.fill(&healthy.name, numbered(0..100));
+    wait_until_archived(&daemon, 100);
+    assert_eq!(hung(), 23, "it had to wait for them to fail");
+    daemon.kill();
+}
+
+#[test]
 fn restarts_without_a_store_do_not_spend_the_delivery_limit() {
     let mut dlq = Dlq::quorum();
     dlq.fill(numbered(0..50));

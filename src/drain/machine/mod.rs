@@ -31,6 +31,8 @@ const RESTING_TICK: Duration = Duration::from_millis(200);
 const OVERDUE_AFTER: Duration = Duration::from_secs(5);
 /// Enough to keep a store with a long round trip busy.
 const MAX_FLIGHT_BYTES: u64 = 256 << 20;
+/// Well under the number of uploaders, so that queues whose writes hang leave some to the others.
+const SHARED_UPLOADS: usize = 15;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -54,6 +56,7 @@ pub struct Machine<M> {
     rng: fastrand::Rng,
     flight_bytes: u64,
     last_delivery: Time,
+    spare_uploads: usize,
     next_tick: Time,
     stop_by: Option<Time>,
     overdue: bool,
@@ -76,6 +79,8 @@ pub struct Context<'a, M> {
     flight_bytes: u64,
     /// On any queue.
     last_delivery: Time,
+    /// What is left of [`SHARED_UPLOADS`].
+    spare_uploads: &'a mut usize,
     stop_by: Option<Time>,
     queue: QueueId,
     actions: &'a mut Vec<(QueueId, Action<M>)>,
@@ -106,6 +111,7 @@ impl<M: Letter> Machine<M> {
             store: Health::default(),
             rng: fastrand::Rng::with_seed(seed),
             last_delivery: Time::ZERO,
+            spare_uploads: 0,
             next_tick: Time::ZERO,
             stop_by: None,
             overdue: false,
@@ -184,6 +190,8 @@ impl<M: Letter> Machine<M> {
             self.next_tick = now + RESTING_TICK;
         }
         self.limit_open_batches(now);
+        let shared = self.queues.values().map(|queue| queue.parcels.shared_uploads()).sum();
+        self.spare_uploads = SHARED_UPLOADS.saturating_sub(shared);
         for id in std::mem::take(&mut self.stirred) {
             let (queues, mut cx) = self.split(id, now);
             let Some(queue) = queues.get_mut(&id) else { continue };
@@ -231,22 +239,19 @@ impl<M: Letter> Machine<M> {
         queue: QueueId,
         now: Time,
     ) -> (&mut BTreeMap<QueueId, Queue<M>>, Context<'_, M>) {
-        let Machine { settings, queues, store, rng, actions, flight_bytes, stop_by, .. } = self;
-        let (flight_bytes, stop_by, last_delivery) = (*flight_bytes, *stop_by, self.last_delivery);
-        (
-            queues,
-            Context {
-                now,
-                settings,
-                store,
-                rng,
-                flight_bytes,
-                last_delivery,
-                stop_by,
-                queue,
-                actions,
-            },
-        )
+        let cx = Context {
+            now,
+            settings: &self.settings,
+            store: &mut self.store,
+            rng: &mut self.rng,
+            flight_bytes: self.flight_bytes,
+            last_delivery: self.last_delivery,
+            spare_uploads: &mut self.spare_uploads,
+            stop_by: self.stop_by,
+            queue,
+            actions: &mut self.actions,
+        };
+        (&mut self.queues, cx)
     }
 }
 

@@ -8,8 +8,6 @@ use super::Context;
 use super::protocol::{Action, Contents, ParcelId, Time};
 use crate::backoff::backoff;
 
-/// Fewer than there are uploaders, so that a queue whose writes hang leaves some to the others.
-const MAX_UPLOADS: usize = 16;
 /// A parcel that is not stored by then is synced to disk, and the store is probed.
 const STALLED_AFTER: Duration = Duration::from_secs(5);
 const RETRY: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(10)];
@@ -172,23 +170,31 @@ impl Parcels {
         held.any(|parcel| parcel.tags.as_ref().is_some_and(|tags| tags.end > first_tag))
     }
 
+    /// Beyond the one that each queue may always have.
+    pub fn shared_uploads(&self) -> usize {
+        let uploading = self.all.values().filter(|parcel| parcel.stage == Stage::Uploading);
+        uploading.skip(1).count()
+    }
+
     pub fn advance<M>(&mut self, cx: &mut Context<M>) -> Overview {
         self.judge_failures(cx);
         self.replace_twins(cx);
         let uploading = || self.all.values().filter(|parcel| parcel.stage == Stage::Uploading);
-        let mut slots = MAX_UPLOADS.saturating_sub(uploading().count());
+        let mut has_own_slot = uploading().next().is_none();
         let mut may_retry = cx.now >= self.retry_at && !uploading().any(Parcel::is_failing);
         let mut may_retry_held = !cx.stopping() && !uploading().any(|parcel| parcel.held.is_some());
 
         let mut overview = Overview::default();
         for (&id, parcel) in &mut self.all {
-            if parcel.stage == Stage::Waiting && cx.store.is_up() && slots > 0 {
+            let has_slot = has_own_slot || *cx.spare_uploads > 0;
+            if parcel.stage == Stage::Waiting && cx.store.is_up() && has_slot {
                 let due = match parcel.held {
                     Some(retry_at) => cx.now >= retry_at && std::mem::take(&mut may_retry_held),
                     None => parcel.attempts == 0 || std::mem::take(&mut may_retry),
                 };
                 if due {
-                    (parcel.stage, slots) = (Stage::Uploading, slots - 1);
+                    parcel.stage = Stage::Uploading;
+                    *cx.spare_uploads -= usize::from(!std::mem::take(&mut has_own_slot));
                     cx.act(Action::Upload(id));
                 }
             }

@@ -33,7 +33,7 @@ pub struct Queue<M> {
     may_inspect: bool,
     pub batch: OpenBatch<M>,
     window: Window,
-    parcels: Parcels,
+    pub parcels: Parcels,
     pub overview: Overview,
     pub ledger: Ledger,
     saved_ledger: Ledger,
