@@ -11,17 +11,28 @@ const BLOCK_BYTES: usize = 0xffff;
 /// After a block that did not shrink, up to this many are stored before deflate gets another try.
 const MAX_SKIPPED_BLOCKS: u32 = 64;
 
+/// The most of a block that `Effort::Quick` may leave.
+const MAX_QUICK_PERCENT: usize = 35;
+
 /// How hard to try.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Effort {
-    /// Half again as fast, for a third more bytes.
+    /// Half again as fast, for a third more bytes. It only finds repeats, so it gives way to
+    /// `Normal` on data that has few, such as digits or base64.
     Quick = 1,
     Normal = 2,
+}
+
+impl Effort {
+    fn deflate(self) -> Compress {
+        Compress::new(Compression::new(self as u32), false)
+    }
 }
 
 /// Writes one gzip member, of deflated and stored blocks as the data deserves.
 pub struct GzipWriter<W> {
     out: W,
+    effort: Effort,
     deflate: Compress,
     crc: Crc,
     block: Vec<u8>,
@@ -35,7 +46,8 @@ impl<W: Write> GzipWriter<W> {
         out.write_all(&HEADER)?;
         Ok(GzipWriter {
             out,
-            deflate: Compress::new(Compression::new(effort as u32), false),
+            effort,
+            deflate: effort.deflate(),
             crc: Crc::new(),
             block: Vec::new(),
             packed: Vec::new(),
@@ -74,6 +86,11 @@ impl<W: Write> GzipWriter<W> {
         self.packed.clear();
         self.packed.reserve(self.block.len() * 2 + 1024);
         self.deflate.compress_vec(&self.block, &mut self.packed, flush)?;
+        let is_loose = self.packed.len() * 100 > self.block.len() * MAX_QUICK_PERCENT;
+        if self.effort == Effort::Quick && is_loose {
+            (self.effort, self.deflate) = (Effort::Normal, Effort::Normal.deflate());
+            return self.deflate_block(flush);
+        }
         if self.packed.len() <= self.block.len() / 20 * 19 {
             self.next_skip = 1;
             return Ok(true);

@@ -150,6 +150,18 @@ proptest! {
 }
 
 #[test]
+fn bulky_bodies_with_few_repeats_are_packed_well_all_the_same() {
+    let random = noise(1, 200_000);
+    for (body, most_percent) in [(hex::encode(&random).into_bytes(), 60), (random, 105)] {
+        let most = body.len() * most_percent / 100;
+        let message = Message { body: Body::Inline(body), ..Message::default() };
+        let (key, packed) = pack(std::slice::from_ref(&message));
+        assert!(packed.len() <= most, "{} is over {most}", packed.len());
+        assert!(batch::unpack(&key, &packed).unwrap()[0].message == message);
+    }
+}
+
+#[test]
 fn every_character_survives_at_every_place_in_a_body() {
     let specials = (0..=0x80).chain([0x2028, 0xfffd, 0x1f600]).filter_map(char::from_u32);
     // The writer works on 16 or 32 bytes at a time, and the first body picks the quick compression.
