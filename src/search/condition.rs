@@ -1,9 +1,12 @@
 //! `--where`: a jq expression about a message.
 
+use std::borrow::Cow;
 use std::io;
+use std::sync::LazyLock;
 
 use jaq_core::ValT;
 use jaq_json::Val;
+use regex::bytes::{Captures, Regex};
 use serde::Serialize;
 
 use super::filter::BadFilter;
@@ -44,7 +47,9 @@ impl Condition {
                 let cause = format!("its body is nested more than {MAX_DEPTH} levels deep");
                 return Err(io::Error::other(cause));
             }
-            Ok(_) => jaq_json::read::parse_single(json).ok(),
+            Ok(_) => jaq_json::read::parse_single(json)
+                .or_else(|_| jaq_json::read::parse_single(&without_lone_surrogates(json)))
+                .ok(),
             Err(_) => None,
         };
         let input = input.unwrap_or_else(|| Val::utf8_str(body.to_vec()));
@@ -59,6 +64,17 @@ impl Condition {
         let outputs = self.program.run(input, variables);
         Ok(outputs.map_while(Result::ok).any(|output| output.as_bool()))
     }
+}
+
+/// JavaScript writes one when it cuts a string inside an emoji. JSON allows that, and jaq does not.
+fn without_lone_surrogates(json: &[u8]) -> Cow<'_, [u8]> {
+    static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?i-u)\\(?:ud[89ab]..\\ud[c-f]..|(ud[89a-f]..)|.)").expect("it is valid")
+    });
+    ESCAPE.replace_all(json, |escape: &Captures| match escape.get(1) {
+        Some(_) => br"\ufffd".to_vec(),
+        None => escape[0].to_vec(),
+    })
 }
 
 fn to_val(value: impl Serialize) -> Val {

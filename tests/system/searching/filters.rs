@@ -118,6 +118,16 @@ fn where_asks_about_the_json_body_and_the_headers() {
 }
 
 #[test]
+fn half_an_emoji_does_not_hide_a_body_from_where() {
+    let halves = r#"["\ud83d", "\uDC00x", "\ud83d\u0041", "\ud83d\ude00", "\\ud83d"]"#;
+    let sink = holding([Letter::new("cut", format!(r#"{{"total":2,"notes":{halves}}}"#))]);
+    let as_read = r#".notes == ["\ufffd", "\ufffdx", "\ufffdA", "😀", "\\ud83d"]"#;
+    for condition in [".total > 1", "select(.total > 1)", as_read] {
+        assert_eq!(found(&sink, &["--where", condition]), "cut", "{condition}");
+    }
+}
+
+#[test]
 fn a_body_that_where_cannot_take_makes_the_answer_incomplete() {
     let deep = "[".repeat(100_000) + &"]".repeat(100_000);
     let huge = gzip(&vec![b' '; 9 << 20]);
