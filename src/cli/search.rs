@@ -10,7 +10,7 @@ use super::Outcome;
 use super::terminal::{complain, count, progress_bar, write_json};
 use crate::archive::{Archive, ReadError};
 use crate::config::Config;
-use crate::search::{Coverage, Filter, Hit, Order, Results, Search, Sorter};
+use crate::search::{Coverage, Filter, Hit, Order, RUN_HITS, Results, Search, Sorter};
 use table::Widths;
 
 /// When a whole archive is unreadable, this many objects say why well enough.
@@ -32,6 +32,12 @@ pub struct Arguments {
     json: bool,
     #[command(flatten)]
     filter: Box<Filter>,
+}
+
+impl Arguments {
+    fn most_listed(&self) -> usize {
+        self.limit.map_or(usize::MAX, |limit| limit as usize)
+    }
 }
 
 pub fn execute(config: &Config, arguments: &Arguments) -> anyhow::Result<Outcome> {
@@ -80,8 +86,8 @@ impl Listing {
             }
             self.hits.push(hit);
         };
-        let Some(limit) = arguments.limit else { return search.for_each(add) };
-        let Results { hits, total, coverage } = search.list(order, Some(limit as usize))?;
+        let limit @ ..=RUN_HITS = arguments.most_listed() else { return search.for_each(add) };
+        let Results { hits, total, coverage } = search.list(order, Some(limit))?;
         hits.into_iter().for_each(&mut add);
         self.total = total;
         Ok(coverage)
@@ -94,8 +100,8 @@ impl Listing {
             writeln!(out, "{total}")?;
             return out.flush();
         }
-        let (mut hits, for_people) =
-            (hits.finish()?, !arguments.json && io::stdout().is_terminal());
+        let mut hits = hits.finish()?.take(arguments.most_listed());
+        let for_people = !arguments.json && io::stdout().is_terminal();
         if arguments.json {
             hits.try_for_each(|hit| write_json(&mut out, &hit?))?;
         } else {

@@ -27,7 +27,7 @@ pub use hit::Hit;
 pub use moment::Moment;
 pub use records::read_records;
 pub use shortlist::Shortlist;
-pub use sorter::Sorter;
+pub use sorter::{RUN_HITS, Sorter};
 
 /// Each way to run it fails outright only if the archive cannot be listed.
 pub struct Search<'a> {

@@ -16,7 +16,7 @@ use crate::archive::id::{BatchName, RecordId};
 use crate::archive::journal::State;
 
 /// About 12 MB. Tests take the same path with a few hits.
-const RUN_HITS: usize = if cfg!(test) { 10 } else { 64 << 10 };
+pub const RUN_HITS: usize = if cfg!(test) { 10 } else { 64 << 10 };
 const PAGE_HITS: usize = if cfg!(test) { 3 } else { 256 };
 
 pub struct Sorter {
@@ -53,12 +53,12 @@ impl Sorter {
     }
 
     pub fn push(&mut self, hit: Hit) {
-        self.held.push(hit);
         if self.held.len() == RUN_HITS {
             self.sort();
             let (spill, run) = (self.spill.take().unwrap_or_else(Spill::new), self.held.drain(..));
             self.spill = Some(spill.and_then(|spill| spill.with_run(run)));
         }
+        self.held.push(hit);
     }
 
     pub fn finish(mut self) -> io::Result<impl Iterator<Item = io::Result<Hit>>> {
@@ -147,7 +147,7 @@ impl Spill {
 fn explain(error: io::Error) -> io::Error {
     let directory = std::env::temp_dir();
     io::Error::other(format!(
-        "cannot sort this many matches in {}: {error}; set TMPDIR, or use --limit",
+        "cannot sort this many matches in {}: {error}; set TMPDIR, or a --limit up to {RUN_HITS}",
         directory.display()
     ))
 }
