@@ -76,7 +76,7 @@ impl Race<'_> {
         let results = std::array::from_fn::<_, 4, _>(|place| {
             // The peers are spared what they spend on an empty queue: Python's start, and their
             // wait to be sure that it is empty. dlq-sink is timed from start to exit.
-            let idle = (place > 1).then(|| self.lap(CONTENDERS[place], 0).runs[0]);
+            let idle = (place > 1).then(|| self.idle_cost(CONTENDERS[place]));
             let laps = rounds.each_ref().map(|round| round[place].cost(idle.unwrap_or_default()));
             (median(&laps), rounds[0][place].archive_bytes)
         });
@@ -107,7 +107,7 @@ impl Race<'_> {
         // Lets the broker finish writing, which would otherwise compete for the cores.
         std::thread::sleep(millis(1000));
         let (mut runs, mut left) = (Vec::new(), count as u64);
-        while runs.is_empty() || left > 0 {
+        while left > 0 {
             runs.push(self.drain(contender, &queue, count, &prefix));
             // Lets the broker put back what was not acknowledged.
             std::thread::sleep(millis(500));
@@ -118,6 +118,14 @@ impl Race<'_> {
         }
         client.delete(&queue);
         Lap { runs, archive_bytes: clear(self.endpoint(), prefix) }
+    }
+
+    fn idle_cost(&self, contender: &str) -> Cost {
+        let (queue, mut client) = (unique("bench"), self.broker.client());
+        client.declare(&queue, self.kind, &[]);
+        let costs = [(); ROUNDS].map(|()| self.drain(contender, &queue, 0, "nothing"));
+        client.delete(&queue);
+        median(&costs)
     }
 
     fn endpoint(&self) -> String {
@@ -134,7 +142,9 @@ impl Race<'_> {
                         Path::new(env!("CARGO_TARGET_TMPDIR")).join("spool").to_str(),
                     )
                     .with("archive.url", format!("s3://{BUCKET}/{prefix}"));
-                measure(&sink.command(&["run", "--until-empty"])).0
+                let (cost, _) = measure(&sink.command(&["run", "--until-empty"]));
+                assert_eq!(sink.run(&["search", "--count"]).ok().text().trim(), count.to_string());
+                cost
             }
             script => {
                 let mut command = Command::new(self.python);

@@ -1,4 +1,4 @@
-//! Replaying: dlq-sink, a pika script that reads the same objects, and a publisher that reads nothing.
+//! Replaying: dlq-sink, a pika script that reads the same archive, and a publisher that reads nothing.
 //!
 //! `BENCH_ONLY=json-1k` or `BENCH_ONLY=quorum` keeps the rows whose title holds that text.
 

@@ -14,11 +14,13 @@ def main() -> None:
     os.environ.update(AWS_ENDPOINT=endpoint, AWS_ALLOW_HTTP="true")
     source = {"url": url, "queue": queue, "no_declare_queue": True, "prefetch_count": int(prefetch)}
     archive = {"url": f"s3://{bucket}/{prefix}", "compression": "gzip"}
+    batch_size = min(2000, int(prefetch) // 2)
     route = {
         "input": {"amqp": source},
         "output": {"object_store": archive},
-        "batch_size": min(2000, int(prefetch) // 2),
-        "concurrency": 2,
+        "batch_size": batch_size,
+        # A worker for each batch that the prefetch allows.
+        "concurrency": int(prefetch) // batch_size,
         "exit_on_empty": True,
     }
     Route.from_config(route).run()
