@@ -2,11 +2,16 @@
 
 use jaq_core::data::JustLut;
 use jaq_core::load::{self, Arena, File, Loader};
+use jaq_core::native::{self, Fun};
 use jaq_core::{Compiler, Ctx, ValX, Vars};
-use jaq_json::Val;
+use jaq_json::{Error, Val};
+use jaq_std::ValT;
 
 /// jq's parser and evaluator recurse, and neither a program nor a message may overflow the stack.
 pub const MAX_DEPTH: usize = 128;
+
+/// JSON inside a string is as deep as the message makes it.
+const CHECKED_FROMJSON: &str = "def fromjson: _shallow | _fromjson;";
 
 pub struct Program(jaq_core::Filter<JustLut<Val>>);
 
@@ -16,14 +21,13 @@ impl Program {
         if is_too_deep(code.as_bytes()) {
             return Err(format!("it is nested more than {MAX_DEPTH} levels deep"));
         }
-        let definitions = jaq_core::defs().chain(jaq_std::defs()).chain(jaq_json::defs());
-        // The environment holds credentials, which must reach neither a message nor the console.
-        let functions = jaq_core::funs().chain(jaq_std::funs()).chain(jaq_json::funs());
-        let functions = functions.filter(|(name, ..)| *name != "env");
+        let ours = load::parse(CHECKED_FROMJSON, |parser| parser.defs()).expect("it is valid");
+        let definitions =
+            jaq_core::defs().chain(ours).chain(jaq_std::defs()).chain(jaq_json::defs());
         let arena = Arena::default();
         let modules = Loader::new(definitions).load(&arena, File { code, path: () });
         let modules = modules.map_err(|errors| syntax(&errors[0].1))?;
-        let compiler = Compiler::default().with_funs(functions);
+        let compiler = Compiler::default().with_funs(functions());
         let program = compiler.with_global_vars(variables.iter().copied()).compile(modules);
         program.map(Program).map_err(|errors| {
             let (name, kind) = &errors[0].1[0];
@@ -38,6 +42,22 @@ impl Program {
     ) -> impl Iterator<Item = ValX<'a, Val>> + 'a {
         self.0.id.run((Ctx::<JustLut<Val>>::new(&self.0.lut, Vars::new(variables)), input))
     }
+}
+
+fn functions() -> impl Iterator<Item = Fun<JustLut<Val>>> {
+    let shallow = native::run::<JustLut<Val>>(("_shallow", native::v(0), |(_, text)| {
+        native::bome(match text.as_utf8_bytes().is_some_and(is_too_deep) {
+            true => Err(Error::str(format_args!("fromjson takes up to {MAX_DEPTH} levels"))),
+            false => Ok(text),
+        })
+    }));
+    let all = jaq_core::funs().chain(jaq_std::funs()).chain(jaq_json::funs()).chain([shallow]);
+    all.filter_map(|(name, arguments, function)| match name {
+        // The environment holds credentials, which must reach neither a message nor the console.
+        "env" => None,
+        "fromjson" => Some(("_fromjson", arguments, function)),
+        _ => Some((name, arguments, function)),
+    })
 }
 
 fn syntax(error: &load::Error<&str>) -> String {
