@@ -2,8 +2,11 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
-use crossbeam_channel::Sender;
+use crossbeam_channel::{RecvTimeoutError, Sender};
+
+const LATE: Duration = Duration::from_millis(100);
 
 /// Calls `work` on each item, and hands the results to `take` as they finish, on this thread.
 /// An error from `take` ends it early.
@@ -34,19 +37,21 @@ pub fn in_order<'a, T: Sync, R: Send, E>(
     items: &'a [T],
     threads: usize,
     work: impl Fn(&'a T) -> R + Sync,
-    take: impl FnMut(&'a T, R) -> Result<(), E>,
+    mut take: impl FnMut(&'a T, R) -> Result<(), E>,
 ) -> Result<(), E> {
+    let take = |item, result: Option<R>| result.map_or(Ok(()), |result| take(item, result));
     in_order_within(items, threads, (u64::MAX, |_| 0), work, take)
 }
 
 /// Like [`in_order`], and it runs ahead only while the items in hand weigh no more than `budget`.
-/// One is always being worked on while another is taken, whatever they weigh.
+/// One is always being worked on while another is taken, whatever they weigh. While a result is
+/// late, `take` gets `None` now and then.
 pub fn in_order_within<'a, T: Sync, R: Send, E>(
     items: &'a [T],
     threads: usize,
     (budget, weigh): (u64, impl Fn(&T) -> u64),
     work: impl Fn(&'a T) -> R + Sync,
-    mut take: impl FnMut(&'a T, R) -> Result<(), E>,
+    mut take: impl FnMut(&'a T, Option<R>) -> Result<(), E>,
 ) -> Result<(), E> {
     std::thread::scope(|scope| {
         let (jobs, waiting) = crossbeam_channel::unbounded::<(&T, Sender<R>)>();
@@ -69,9 +74,14 @@ pub fn in_order_within<'a, T: Sync, R: Send, E>(
                 continue;
             }
             let Some((item, result)) = in_hand.pop_front() else { return Ok(()) };
-            // A result stays out only after a panic, which the scope passes on.
-            let Ok(result) = result.recv() else { return Ok(()) };
-            take(item, result)?;
+            loop {
+                match result.recv_timeout(LATE) {
+                    Ok(result) => break take(item, Some(result))?,
+                    Err(RecvTimeoutError::Timeout) => take(item, None)?,
+                    // Only after a panic, which the scope passes on.
+                    Err(RecvTimeoutError::Disconnected) => return Ok(()),
+                }
+            }
             weight -= weigh(item);
         }
     })
@@ -100,6 +110,7 @@ mod tests {
             let (started, mut taken) = (AtomicUsize::new(0), 0);
             let work = |&item: &usize| (item, started.fetch_max(item + 1, Ordering::SeqCst)).0;
             let ended = in_order_within(&items, 8, (100, |_| weight), work, |&item, result| {
+                let Some(result) = result else { return Ok(()) };
                 std::thread::yield_now();
                 assert_eq!((item, result), (taken, taken));
                 assert!(started.load(Ordering::SeqCst) <= taken + ahead);

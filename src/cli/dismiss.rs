@@ -33,13 +33,16 @@ pub fn execute(config: &Config, arguments: &Arguments) -> anyhow::Result<Outcome
     let Arguments { note, undo, filter, .. } = arguments;
     check_note(note)?;
     let archive = Archive::open(&config.archive)?;
-    let mut dismissal = while_reading(|bar| Dismissal::plan(&archive, filter, *undo, bar))?;
+    let environment = config.named_environment();
+    let mut dismissal =
+        while_reading(|bar| Dismissal::plan(&archive, environment, filter, *undo, bar))?;
     if arguments.yes {
         dismissal.carry_out(&archive, &local_user(), note)?;
     }
     show(arguments.json, &dismissal, lines(&dismissal));
     dismissal.unreadable.iter().for_each(complain);
-    Ok(judge(dismissal.matched, dismissal.unreadable.is_empty()))
+    let left_some = arguments.yes && dismissal.foreign > 0;
+    Ok(judge(dismissal.matched, dismissal.unreadable.is_empty() && !left_some))
 }
 
 fn lines(dismissal: &Dismissal) -> Vec<String> {
@@ -58,6 +61,10 @@ fn lines(dismissal: &Dismissal) -> Vec<String> {
     for (state, &number) in &dismissal.unchanged {
         lines
             .push(format!("{} {state}.", count(number, "other match stays", "other matches stay")));
+    }
+    if dismissal.foreign > 0 {
+        let matches = count(dismissal.foreign, "match", "matches");
+        lines.push(format!("Left alone: {matches} of another environment; use its configuration."));
     }
     if dismissal.messages > 0 && dismissal.act.is_none() {
         lines.push(format!("Nothing was changed. Add --yes to {verb} them."));

@@ -60,6 +60,11 @@ fn default_environment() -> String {
 }
 
 impl Config {
+    /// `None` for a file that does not say, such as one with nothing but `[archive]`.
+    pub fn named_environment(&self) -> Option<&str> {
+        (self.environment != default_environment()).then_some(&self.environment)
+    }
+
     pub fn load(file: &Path) -> Result<Self, ConfigError> {
         let bad = |problem| ConfigError { file: file.to_owned(), problem };
         let text = std::fs::read_to_string(file).map_err(|error| {

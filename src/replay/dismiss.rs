@@ -25,6 +25,8 @@ pub struct Dismissal {
     pub by_dlq: BTreeMap<String, u64>,
     /// The other matches, by their state.
     pub unchanged: BTreeMap<State, u64>,
+    /// Matches that it leaves alone because another environment archived them.
+    pub foreign: u64,
     /// Objects that may hold further matches. It is incomplete unless this is empty.
     pub unreadable: Vec<String>,
     /// Its name in the journal, once it is carried out.
@@ -39,6 +41,7 @@ impl Dismissal {
     /// `progress` is told how many records are done, out of how many.
     pub fn plan(
         archive: &Archive,
+        environment: Option<&str>,
         filter: &Filter,
         undo: bool,
         progress: impl Fn(u64, u64),
@@ -52,6 +55,9 @@ impl Dismissal {
             plan.matched += 1;
             if hit.state != from {
                 return *plan.unchanged.entry(hit.state).or_default() += 1;
+            }
+            if environment.is_some_and(|ours| ours != hit.cause.place.environment) {
+                return plan.foreign += 1;
             }
             plan.messages += 1;
             *plan.by_dlq.entry(hit.cause.place.dlq.clone()).or_default() += 1;
@@ -92,7 +98,7 @@ impl Dismissal {
         );
         let kind = if self.undo { Kind::Reopen } else { Kind::Dismiss };
         let mut act = self.journal.new_act(kind, by, &self.selection, Some(note));
-        act.planned = self.messages;
+        (act.planned, act.copies) = (self.messages, self.chosen.stored_twice());
         act.parts.push(Part { to: None, ids: self.chosen.ids.clone() });
         act.end(archive, Ending::Finished)?;
         self.act = Some(act.id);

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::outgoing::Preparer;
 use super::repeats::{RepeatedIds, Repeats};
-use super::selection::{Selection, describe};
+use super::selection::{Reading, Selection, describe};
 use super::setback::{Name, Reason, Setback, Setbacks};
 use super::{Options, Replayer, claim, returns};
 use crate::amqp::{Depth, Error, Gauge};
@@ -111,7 +111,8 @@ impl Replayer {
         progress: impl Fn(u64, u64),
     ) -> anyhow::Result<Plan> {
         let mut plan = self.outline(filter, options, &progress)?;
-        if plan.options.limit.is_some() {
+        // A transform that hangs or overflows the stack must do so before anything is sent.
+        if plan.options.limit.is_some() || plan.options.transform.is_some() {
             self.examine(&mut plan, progress)?;
         }
         Ok(plan)
@@ -132,6 +133,8 @@ impl Replayer {
             let coverage;
             (plan.superseded, coverage) = returns::superseded(&self.archive, since)?;
             plan.unreadable.extend(coverage.unreadable.iter().map(ToString::to_string));
+            plan.unreadable.sort();
+            plan.unreadable.dedup();
         }
         plan.messages = plan.chosen.ids.len();
         ensure!(
@@ -193,12 +196,13 @@ impl Replayer {
             if plan.messages == limit {
                 return Err(());
             }
-            done += 1;
-            progress(done, total);
             match judged {
-                Err((name, error)) => plan.skipped.add(Reason::Unreadable.because(error), name),
-                Ok((name, Err(setback))) => plan.skipped.add(setback, name),
-                Ok((name, Ok(Sendable { to, size, changed }))) => {
+                Reading::Waiting => return Ok(()),
+                Reading::Unreadable(name, error) => {
+                    plan.skipped.add(Reason::Unreadable.because(error), name)
+                }
+                Reading::Read((name, Err(setback))) => plan.skipped.add(setback, name),
+                Reading::Read((name, Ok(Sendable { to, size, changed }))) => {
                     kept.insert(name.id);
                     repeats.add(name.message_id);
                     let route = routes.entry(to).or_default();
@@ -208,6 +212,8 @@ impl Replayer {
                     plan.sample = plan.sample.take().or(changed);
                 }
             }
+            done += 1;
+            progress(done, total);
             Ok(())
         });
         plan.skipped.add_unnamed(Reason::OverLimit.because("beyond --limit"), total - done);

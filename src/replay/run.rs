@@ -10,11 +10,13 @@ use super::outgoing::Preparer;
 use super::plan::{Plan, settled, unless_superseded};
 use super::publisher::Publisher;
 use super::recorder::Recorder;
+use super::selection::Reading;
 use super::sending::{Pace, Sending};
 use super::setback::{Name, Reason, Setbacks};
 use super::{Monitor, Replayer, claim};
 use crate::amqp::Gauge;
 use crate::archive::journal::{Act, ActId, Destination, Ending, Journal, Kind};
+use crate::archive::record::Record;
 use crate::store::{ErrorKind, StoreError};
 
 const END_PATIENCE: Duration = Duration::from_secs(60);
@@ -89,6 +91,7 @@ impl Replayer {
 
         let draft = |journal: &Journal| Act {
             planned: plan.messages,
+            copies: plan.chosen.stored_twice(),
             ..journal.new_act(Kind::Replay, by, &plan.selection, options.note.as_deref())
         };
         let mut journal = plan.journal.clone();
@@ -171,10 +174,11 @@ impl Replayer {
         preparer: &Preparer,
         sending: &mut Sending,
     ) -> anyhow::Result<()> {
-        plan.chosen.read(&self.archive, std::convert::identity, |record| {
-            let record = match record {
-                Ok(record) => record,
-                Err((name, error)) => {
+        let take = |reading: Reading<Record>, sending: &mut Sending| {
+            let record = match reading {
+                Reading::Read(record) => record,
+                Reading::Waiting => return sending.idle(),
+                Reading::Unreadable(name, error) => {
                     sending.fail(Reason::Unreadable.because(error), name);
                     return Ok(());
                 }
@@ -189,6 +193,10 @@ impl Replayer {
                 Ok(message) => sending.send(&message, &record.place.dlq),
                 Err(setback) => sending.skip(setback, Name::of(&record)),
             }
+        };
+        plan.chosen.read(&self.archive, std::convert::identity, |reading| {
+            // Ending waits for the reads that are under way, which the last confirms must not.
+            take(reading, sending).inspect_err(|_| drop(sending.settle()))
         })?;
         sending.watch_canary(true)
     }

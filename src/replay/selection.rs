@@ -19,6 +19,13 @@ pub struct Selection {
     copies: HashMap<RecordId, Vec<RecordId>>,
 }
 
+pub enum Reading<'a, R> {
+    Read(R),
+    Unreadable(Name, &'a ReadError),
+    /// The store is slow, and the next one has not come yet.
+    Waiting,
+}
+
 impl Selection {
     pub fn add(&mut self, hit: Hit) {
         self.ids.insert(hit.id);
@@ -34,9 +41,14 @@ impl Selection {
 
     pub fn with_copies(&self) -> IdSet {
         let mut all = self.ids.clone();
-        let chosen = self.copies.iter().filter(|(id, _)| self.ids.contains(**id));
-        chosen.flat_map(|(_, copies)| copies).for_each(|&id| all.insert(id));
+        self.stored_twice().into_iter().flatten().for_each(|id| all.insert(id));
         all
+    }
+
+    /// The ids of each message that has several.
+    pub fn stored_twice(&self) -> Vec<Vec<RecordId>> {
+        let chosen = self.copies.iter().filter(|(id, _)| self.ids.contains(**id));
+        chosen.map(|(_, copies)| copies.clone()).sorted().collect()
     }
 
     /// Hands `take` what `work` makes of each record, in the order of archiving. `work` runs ahead
@@ -45,12 +57,16 @@ impl Selection {
         &self,
         archive: &Archive,
         work: impl Fn(Record) -> R + Sync,
-        mut take: impl FnMut(Result<R, (Name, &ReadError)>) -> Result<(), E>,
+        mut take: impl FnMut(Reading<R>) -> Result<(), E>,
     ) -> Result<(), E> {
-        self.batches.read(archive, &self.ids, work, |batch, results| match results {
-            Ok(results) => results.into_iter().try_for_each(|result| take(Ok(result))),
-            Err(error) => (self.ids.of_batch(batch))
-                .try_for_each(|id| take(Err((Name { id, message_id: None }, &error)))),
+        self.batches.read(archive, &self.ids, work, |batch| match batch {
+            Some((_, Ok(results))) => {
+                results.into_iter().map(Reading::Read).try_for_each(&mut take)
+            }
+            Some((batch, Err(error))) => (self.ids.of_batch(batch)).try_for_each(|id| {
+                take(Reading::Unreadable(Name { id, message_id: None }, &error))
+            }),
+            None => take(Reading::Waiting),
         })
     }
 }

@@ -63,7 +63,11 @@ impl Sending<'_> {
         self.summary.skipped.add(setback, name);
         self.summary.planned -= 1;
         self.monitor.update(|progress| progress.planned -= 1);
-        // What was sent must not wait in the buffer while a long run of messages is skipped.
+        self.idle()
+    }
+
+    /// What was sent must not wait in the buffer, nor its confirm, while there is nothing to send.
+    pub fn idle(&mut self) -> anyhow::Result<()> {
         self.publisher.listen(Duration::ZERO)?;
         self.may_go_on()
     }

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
+use itertools::Itertools;
 
 use crate::archive::id::{BatchName, RecordId};
 use crate::archive::index::Block;
+use crate::archive::journal::Journal;
 use crate::archive::keys::BatchKey;
 use crate::archive::receipt::Doubts;
 use crate::archive::record::Delivery;
@@ -22,7 +24,7 @@ pub struct Twin {
 }
 
 pub enum Role {
-    /// With the ids of its later copies.
+    /// With the ids of its other copies.
     Original(Box<[RecordId]>),
     CopyOf(RecordId),
 }
@@ -111,6 +113,21 @@ impl Folded {
             }
         }
         folded
+    }
+
+    /// Where the journal names a copy that is gone or unreadable, those that are left keep its id.
+    pub fn recall(&mut self, journal: &Journal, is_here: impl Fn(BatchName) -> bool) {
+        for copies in journal.acts().flat_map(|act| &act.copies) {
+            let [named, others @ ..] = &copies[..] else { continue };
+            for &heir in others.iter().filter(|it| !is_here(named.batch) && is_here(it.batch)) {
+                let heir = self.original(heir);
+                let ids = match self.role(heir) {
+                    Some(Role::Original(known)) => known.iter().chain([named]).copied().collect(),
+                    _ => vec![*named],
+                };
+                self.insert(heir, Role::Original(ids.into_iter().unique().collect()));
+            }
+        }
     }
 
     fn insert(&mut self, id: RecordId, role: Role) {

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::convert::Infallible;
 
+use foldhash::HashSet;
 use jiff::SignedDuration;
 
 use super::examine::{Examiner, Part};
@@ -49,7 +50,7 @@ pub fn run(
     let mut parts: Vec<_> = blocks.into_iter().map(Part::indexed).collect();
     parts.extend(scan.read_unindexed(&unindexed));
 
-    let folded = scan.fold(&mut parts);
+    let folded = scan.fold(&mut parts, &journal);
     let examiner = Examiner::new(search, &journal, &folded, with_records);
     let largest = parts.iter().map(|part| part.block.inline_bytes).max().unwrap_or(0);
     let readers = match with_records {
@@ -92,7 +93,7 @@ impl Scan<'_> {
 
     /// Copies are folded before any filter applies, so that a message is the same message, in the
     /// same state, whatever selects it.
-    fn fold(&mut self, parts: &mut Vec<Part>) -> Folded {
+    fn fold(&mut self, parts: &mut Vec<Part>, journal: &Journal) -> Folded {
         let archive = self.search.archive;
         let lookalikes = Lookalikes::among(parts.iter().map(|part| &*part.block));
         let mut twins = Vec::new();
@@ -100,7 +101,11 @@ impl Scan<'_> {
             let read = |part: &Part| lookalikes.twins_in(archive, &part.block);
             self.for_each_part(parts, archive.readers, read, |_, _, found| twins.extend(found));
         }
-        Folded::new(archive, twins, &mut self.coverage.unreadable)
+        let mut folded = Folded::new(archive, twins, &mut self.coverage.unreadable);
+        let members = parts.iter().flat_map(|part| &part.block.members);
+        let batches: HashSet<_> = members.map(|member| member.batch.key.name).collect();
+        folded.recall(journal, |batch| batches.contains(&batch));
+        folded
     }
 
     /// Where an index fails, its batches take its place in `parts`, and get the same `work`.

@@ -50,13 +50,14 @@ impl Shortlist {
     }
 
     /// Hands `take`, batch by batch, what `work` makes of the records in `ids`, which must all have
-    /// been added. `work` runs ahead on other threads.
+    /// been added. `work` runs ahead on other threads. While the store is slow, `take` gets `None`
+    /// now and then.
     pub fn read<R: Send, E>(
         &self,
         archive: &Archive,
         ids: &IdSet,
         work: impl Fn(Record) -> R + Sync,
-        mut take: impl FnMut(BatchName, Result<Vec<R>, ReadError>) -> Result<(), E>,
+        mut take: impl FnMut(Option<(BatchName, Result<Vec<R>, ReadError>)>) -> Result<(), E>,
     ) -> Result<(), E> {
         let batches = ids.batches().map(|name| &self.0[&name]);
         let batches: Vec<_> = batches.sorted_by_key(|batch| batch.hit.archive_order()).collect();
@@ -69,8 +70,9 @@ impl Shortlist {
         };
         let weigh = |load: &Load| load.batches.iter().map(|batch| batch.bytes).sum();
         parallel::in_order_within(&loads, READERS, (AHEAD_BYTES, weigh), read, |load, results| {
+            let Some(results) = results else { return take(None) };
             let names = load.batches.iter().map(|batch| batch.hit.id.batch);
-            names.zip(results).try_for_each(|(name, results)| take(name, results))
+            names.zip(results).map(Some).try_for_each(&mut take)
         })
     }
 }

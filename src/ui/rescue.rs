@@ -107,7 +107,8 @@ impl Rescues {
         } else {
             let (note, undo) = (wish.note.unwrap_or_default(), wish.action == Action::Reopen);
             check_note(&note).map_err(|error| Refusal::new(400, error))?;
-            let plan = Dismissal::plan(&self.archive, &filter, undo, |_, _| ())?;
+            let environment = self.config.named_environment();
+            let plan = Dismissal::plan(&self.archive, environment, &filter, undo, |_, _| ())?;
             (json!({"ticket": ticket, "dismissal": plan}), Work::Dismiss(Box::new(plan), note))
         };
         let waiting = &mut self.state().waiting;

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{IdSet, Owner};
-use crate::archive::id::{BadId, BatchName};
+use crate::archive::id::{BadId, BatchName, RecordId};
 
 /// A replay that has written nothing for this long is dead, and its claim is void.
 pub const LEASE: SignedDuration = SignedDuration::from_secs(60);
@@ -69,6 +69,9 @@ pub struct Act {
     pub owner: Option<Owner>,
     /// What it did. A replay lists only what the broker confirmed.
     pub parts: Vec<Part>,
+    /// The ids of each message that was stored more than once, so that its state outlives a copy.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub copies: Vec<Vec<RecordId>>,
     pub failed: u64,
     pub ending: Option<Ending>,
     pub ended_at: Option<Timestamp>,

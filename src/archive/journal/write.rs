@@ -29,6 +29,7 @@ impl Journal {
             claim: IdSet::default(),
             owner: None,
             parts: Vec::new(),
+            copies: Vec::new(),
             failed: 0,
             ending: None,
             ended_at: None,

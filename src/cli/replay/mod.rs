@@ -97,8 +97,7 @@ fn run_watched(replayer: &Replayer, plan: &Plan) -> anyhow::Result<Summary> {
                 asked_to_stop += 1;
                 match asked_to_stop {
                     1 => bar.suspend(|| complain(text::STOPPING)),
-                    2 => {}
-                    // Nothing else ends a --transform that never returns.
+                    2 => bar.suspend(|| complain(text::INSISTING)),
                     _ => {
                         bar.suspend(|| complain(text::abandoned()));
                         std::process::exit(Outcome::Incomplete as i32);

@@ -14,6 +14,8 @@ const NO_MATCH: &str = "No message matches.";
 pub const STOPPING: &str = "stopping once what was sent is confirmed and recorded; \
                             signal again to stop now, at the risk of duplicates";
 
+pub const INSISTING: &str = "no longer waiting for confirms; a third signal ends it unrecorded";
+
 pub fn abandoned() -> String {
     format!("ended without a final record; a rerun may repeat up to {}", messages(WINDOW as u64))
 }

@@ -201,6 +201,8 @@ function dismissalPlan(plan, action) {
     ...Object.entries(plan.unchanged).map(([state, count]) =>
       h('p', 'muted', `Left as ${state}: ${counted(count, 'message')}.`),
     ),
+    plan.foreign > 0 &&
+      h('p', 'muted', `Left to another environment: ${counted(plan.foreign, 'message')}.`),
     action === 'dismiss' &&
       h('p', 'muted', 'Dismissed messages stay in the archive, and can be reopened.'),
   ];

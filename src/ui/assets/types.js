@@ -134,7 +134,7 @@
 /** @typedef {{reason: string, cause: string, mend: string, owed: boolean, messages: number, named: {id: string, message_id: string | null}[]}} Setback */
 /** @typedef {{to: Destination, messages: number, bytes: number, depth: {messages: number, consumers: number} | null, warning: string | null}} Route */
 /** @typedef {{matched: number, messages: number, routes: Route[], skipped: Setback[], repeated_ids: {count: number}, unreadable: string[]}} ReplayPlan */
-/** @typedef {{matched: number, messages: number, by_dlq: Record<string, number>, unchanged: Record<string, number>, unreadable: string[]}} Dismissal */
+/** @typedef {{matched: number, messages: number, by_dlq: Record<string, number>, unchanged: Record<string, number>, foreign: number, unreadable: string[]}} Dismissal */
 /** @typedef {{ticket: string, replay?: ReplayPlan, dismissal?: Dismissal}} Plan */
 /** @typedef {{complete: boolean, sent: number, remaining: number, seconds: number, cancelled: boolean, stopped: string | null, failed: Setback[], skipped: Setback[], unreadable: string[]}} Summary */
 /** @typedef {{progress: {planned: number, sent: number, failed: number, waiting: string | null, cancelled: boolean}, again: boolean, summary: Summary | null, failure: string | null}} Job */

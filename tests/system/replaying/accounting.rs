@@ -8,6 +8,7 @@ use rig::{ObjectStore, Proxy, Verdict, wait_for};
 use serde_json::json;
 
 use super::scene::{Scene, assert_says, died_in, ids, setbacks};
+use crate::searching::fixture::{self, Session};
 use crate::support::{archive_of, numbered};
 
 #[test]
@@ -66,11 +67,21 @@ fn a_dismissal_is_recorded_and_can_be_taken_back() {
 fn a_dismissal_does_not_overwrite_a_replay_that_came_after_its_plan() {
     let scene = Scene::new().with_buried(3);
     let archive = archive_of(&scene.sink);
-    let mut stale = Dismissal::plan(&archive, &Filter::default(), false, |_, _| ()).unwrap();
+    let mut stale = Dismissal::plan(&archive, None, &Filter::default(), false, |_, _| ()).unwrap();
     scene.replay(&["--limit", "1"]).ok();
     let refusal = stale.carry_out(&archive, "someone", "test orders").unwrap_err();
     assert_says(&refusal.to_string(), &["no longer open"]);
     assert_eq!((scene.in_state("replayed"), scene.in_state("open")), (ids(0..1), ids(1..3)));
+}
+
+#[test]
+fn a_dismissal_leaves_other_environments_alone() {
+    let mut scene =
+        Scene::new().with_buried(2).configured(|sink| sink.with("environment", "stage"));
+    scene.bury(numbered(2..3));
+    let ran = scene.sink.run(&["dismiss", "--note", "load test", "--yes"]).exits(2);
+    assert_says(ran.text(), &["Dismissed 1 message", "2 matches of another environment"]);
+    assert_eq!((scene.in_state("open"), scene.in_state("dismissed")), (ids(0..2), ids(2..3)));
 }
 
 #[test]
@@ -96,6 +107,28 @@ fn a_message_that_was_stored_twice_is_sent_once() {
     assert_eq!(scene.take_ids(), ids(0..1));
     scene.replay(&["--again"]).ok();
     assert_eq!(scene.take_ids(), ids(0..1));
+}
+
+#[test]
+fn a_state_outlives_the_first_copy() {
+    for (command, state, sent) in [("replay", "replayed", 2), ("dismiss", "dismissed", 0)] {
+        let mut scene = Scene::new();
+        let [first, ..] = [("a", false), ("b", true), ("c", true)].map(|(name, redelivered)| {
+            let letters = numbered(0..2).map(|letter| died_in(&scene.work, letter));
+            let session = Session { dlq: &scene.dlq, name, redelivered };
+            let batch = session.batch(jiff::Timestamp::now(), 1, letters);
+            fixture::store(&archive_of(&scene.sink), batch)
+        });
+        scene.sink.run(&[command, "--note", "done", "--yes"]).ok();
+
+        let first = scene.sink.home.join("archive").join(first.to_string());
+        fs::write(&first, "damaged").unwrap();
+        scene.replay(&[]).exits(2);
+        fs::remove_file(first).unwrap();
+        scene.replay(&[]).ok();
+        assert_eq!((scene.depth(), scene.in_state(state)), (sent, ids(0..2)));
+        assert_eq!(scene.sink.show(&scene.sink.search(&[])[0]["id"])["state"], state);
+    }
 }
 
 #[test]

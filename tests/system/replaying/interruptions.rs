@@ -62,6 +62,34 @@ fn kill_9_repeats_at_most_one_window_even_if_the_store_had_stalled() {
 }
 
 #[test]
+fn confirms_are_recorded_while_a_read_hangs_and_a_third_signal_ends_the_wait() {
+    let (mut scene, link) = in_faulty_s3(100);
+    scene.bury(numbered(100..101));
+    let last = scene.sink.search(&["--message-id", "m-100"]).remove(0);
+    let (batch, mut claimed) = (last["id"].as_str().unwrap()[..20].to_owned(), false);
+    link.rule(move |request| {
+        claimed |= request.method == "PUT";
+        match claimed && request.method == "GET" && request.path.contains(&batch) {
+            true => Verdict::Delay(rig::millis(600_000)),
+            false => Verdict::Forward,
+        }
+    });
+    let mut replay = scene.sink.spawn(&["replay", "--yes"]);
+    wait_for("a record of the rest", || {
+        scene.history().first().is_some_and(|it| it["done"] == 100)
+    });
+    wait_for("it to give up", || {
+        replay.signal("INT");
+        replay.has_ended()
+    });
+    assert_eq!(replay.wait().code(), Some(2));
+    assert_says(&replay.log(), &["signal again", "a rerun may repeat up to 1,000 messages"]);
+    link.mend();
+    scene.replay(&[]).ok();
+    assert_eq!(scene.take_ids(), ids(0..101));
+}
+
+#[test]
 fn replays_that_start_at_once_send_each_message_once() {
     let (mut scene, link) = in_faulty_s3(1500);
     // All of them have planned and claimed before any claim can be seen.

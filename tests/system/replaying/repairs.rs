@@ -2,7 +2,6 @@
 
 use std::fs;
 
-use rig::wait_for;
 use rig::wire::Letter;
 use serde_json::json;
 
@@ -44,19 +43,24 @@ fn a_transform_rewrites_json_and_the_archive_keeps_the_original() {
 }
 
 #[test]
-fn a_third_signal_ends_a_transform_that_never_returns() {
+fn deep_json_inside_a_string_fails_its_message_alone() {
     let mut scene = Scene::new();
-    scene.bury([Letter::new("ends", "true"), Letter::new("endless", "false")]);
-    let mut replay = scene.sink.spawn(&["replay", "--yes", "--transform", "until(.; .)"]);
-    wait_for("the first to arrive", || scene.depth() == 1);
-    wait_for("it to give up", || {
-        replay.signal("INT");
-        replay.has_ended()
-    });
-    assert_eq!(replay.wait().code(), Some(2));
-    assert_says(&replay.log(), &["signal again", "a rerun may repeat up to 1,000 messages"]);
-    scene.replay(&[]).ok();
-    assert_eq!(scene.in_state("replayed"), ["ends", "endless"]);
+    let wrapped = |text: String| json!({"payload": text}).to_string();
+    let deep = wrapped("[".repeat(50_000) + &"]".repeat(50_000));
+    scene.bury([Letter::new("deep", deep), Letter::new("plain", wrapped("[1]".into()))]);
+    assert_eq!(scene.sink.search(&["--where", ".payload | fromjson | .[0] == 1"]).len(), 1);
+    let summary = scene.summary(&["--transform", ".payload |= fromjson"], 2);
+    assert_eq!(setbacks(&summary["skipped"]), [("transform_failed", vec!["deep"])]);
+    assert_eq!(bodies(&mut scene), [r#"{"payload":[1]}"#]);
+}
+
+#[test]
+fn a_transform_that_crashes_does_so_before_anything_is_sent() {
+    let mut scene = Scene::new();
+    scene.bury([Letter::new("fine", "true"), Letter::new("endless", "false")]);
+    let ran = scene.replay(&["--transform", "if . then . else def f: 1 + f; f end"]);
+    assert_ne!(ran.code, Some(0));
+    assert_eq!((scene.depth(), scene.history().len()), (0, 0));
 }
 
 #[test]

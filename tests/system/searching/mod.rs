@@ -1,7 +1,7 @@
 //! `search`, `index`, and the promise that an index never changes an answer.
 
 mod filters;
-mod fixture;
+pub mod fixture;
 mod indexes;
 mod output;
 mod requests;
