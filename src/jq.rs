@@ -83,6 +83,8 @@ pub fn is_too_deep(json: &[u8]) -> bool {
             b'\\' => drop(bytes.next()),
             b'"' => in_string = !in_string,
             _ if in_string => {}
+            // A comment, which jaq allows in JSON too.
+            b'#' => drop(bytes.find(|&&byte| byte == b'\n')),
             b'[' | b'{' | b'(' if depth == MAX_DEPTH => return true,
             b'[' | b'{' | b'(' => depth += 1,
             b']' | b'}' | b')' => depth = depth.saturating_sub(1),

@@ -60,9 +60,10 @@ fn default_environment() -> String {
 }
 
 impl Config {
-    /// `None` for a file that does not say, such as one with nothing but `[archive]`.
+    /// `None` for a reader's file, which names no environment and has no broker.
     pub fn named_environment(&self) -> Option<&str> {
-        (self.environment != default_environment()).then_some(&self.environment)
+        let is_named = self.environment != default_environment() || self.broker.is_some();
+        is_named.then_some(&self.environment)
     }
 
     pub fn load(file: &Path) -> Result<Self, ConfigError> {

@@ -115,11 +115,22 @@ impl Folded {
         folded
     }
 
-    /// Where the journal names a copy that is gone or unreadable, those that are left keep its id.
-    pub fn recall(&mut self, journal: &Journal, is_here: impl Fn(BatchName) -> bool) {
+    /// Where the journal names a copy that is not `here`, those that are keep its id.
+    pub fn recall(
+        &mut self,
+        archive: &Archive,
+        journal: &Journal,
+        here: &HashMap<BatchName, &BatchKey>,
+    ) -> Result<(), ReadError> {
+        let mut doubts = Doubts::new(archive);
         for copies in journal.acts().flat_map(|act| &act.copies) {
             let [named, others @ ..] = &copies[..] else { continue };
-            for &heir in others.iter().filter(|it| !is_here(named.batch) && is_here(it.batch)) {
+            for &heir in others.iter().filter(|_| !here.contains_key(&named.batch)) {
+                let Some(&neighbour) = here.get(&heir.batch) else { continue };
+                // A receipt that came after the act proves them two messages.
+                if !doubts.in_doubt(&BatchKey { name: named.batch, ..neighbour.clone() })? {
+                    break;
+                }
                 let heir = self.original(heir);
                 let ids = match self.role(heir) {
                     Some(Role::Original(known)) => known.iter().chain([named]).copied().collect(),
@@ -128,6 +139,7 @@ impl Folded {
                 self.insert(heir, Role::Original(ids.into_iter().unique().collect()));
             }
         }
+        Ok(())
     }
 
     fn insert(&mut self, id: RecordId, role: Role) {

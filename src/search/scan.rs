@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 use std::convert::Infallible;
 
-use foldhash::HashSet;
 use jiff::SignedDuration;
 
 use super::examine::{Examiner, Part};
@@ -103,8 +102,8 @@ impl Scan<'_> {
         }
         let mut folded = Folded::new(archive, twins, &mut self.coverage.unreadable);
         let members = parts.iter().flat_map(|part| &part.block.members);
-        let batches: HashSet<_> = members.map(|member| member.batch.key.name).collect();
-        folded.recall(journal, |batch| batches.contains(&batch));
+        let here = members.map(|member| (member.batch.key.name, &member.batch.key)).collect();
+        self.coverage.unreadable.extend(folded.recall(archive, journal, &here).err());
         folded
     }
 

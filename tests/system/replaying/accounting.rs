@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use dlq_sink::archive::keys::BatchKey;
+use dlq_sink::archive::receipt::Settled;
 use dlq_sink::replay::Dismissal;
 use dlq_sink::search::Filter;
 use rig::{ObjectStore, Proxy, Verdict, wait_for};
@@ -77,7 +79,7 @@ fn a_dismissal_does_not_overwrite_a_replay_that_came_after_its_plan() {
 #[test]
 fn a_dismissal_leaves_other_environments_alone() {
     let mut scene =
-        Scene::new().with_buried(2).configured(|sink| sink.with("environment", "stage"));
+        Scene::new().with_buried(2).configured(|sink| sink.with("environment", "default"));
     scene.bury(numbered(2..3));
     let ran = scene.sink.run(&["dismiss", "--note", "load test", "--yes"]).exits(2);
     assert_says(ran.text(), &["Dismissed 1 message", "2 matches of another environment"]);
@@ -109,16 +111,31 @@ fn a_message_that_was_stored_twice_is_sent_once() {
     assert_eq!(scene.take_ids(), ids(0..1));
 }
 
+/// `m-0` and `m-1`, three times over. Returns the batch of the first copies.
+fn store_copies(scene: &Scene) -> BatchKey {
+    let [first, ..] = [("a", false), ("b", true), ("c", true)].map(|(name, redelivered)| {
+        let letters = numbered(0..2).map(|letter| died_in(&scene.work, letter));
+        let session = Session { dlq: &scene.dlq, name, redelivered };
+        fixture::store(&archive_of(&scene.sink), session.batch(jiff::Timestamp::now(), 1, letters))
+    });
+    first
+}
+
+#[test]
+fn a_message_that_proved_to_be_no_copy_stays_open_when_its_lookalike_expires() {
+    let scene = Scene::new();
+    let (batch, archive) = (store_copies(&scene), archive_of(&scene.sink));
+    scene.replay(&[]).ok();
+    archive.store.delete(&batch.to_string()).unwrap();
+    archive.write_receipt(&[Settled { batch, acknowledged: true }]).unwrap();
+    assert_eq!(scene.in_state("open"), ids(0..2));
+}
+
 #[test]
 fn a_state_outlives_the_first_copy() {
     for (command, state, sent) in [("replay", "replayed", 2), ("dismiss", "dismissed", 0)] {
         let mut scene = Scene::new();
-        let [first, ..] = [("a", false), ("b", true), ("c", true)].map(|(name, redelivered)| {
-            let letters = numbered(0..2).map(|letter| died_in(&scene.work, letter));
-            let session = Session { dlq: &scene.dlq, name, redelivered };
-            let batch = session.batch(jiff::Timestamp::now(), 1, letters);
-            fixture::store(&archive_of(&scene.sink), batch)
-        });
+        let first = store_copies(&scene);
         scene.sink.run(&[command, "--note", "done", "--yes"]).ok();
 
         let first = scene.sink.home.join("archive").join(first.to_string());

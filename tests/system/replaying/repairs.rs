@@ -46,7 +46,7 @@ fn a_transform_rewrites_json_and_the_archive_keeps_the_original() {
 fn deep_json_inside_a_string_fails_its_message_alone() {
     let mut scene = Scene::new();
     let wrapped = |text: String| json!({"payload": text}).to_string();
-    let deep = wrapped("[".repeat(50_000) + &"]".repeat(50_000));
+    let deep = wrapped("#\"\n".to_owned() + &"[".repeat(50_000) + &"]".repeat(50_000));
     scene.bury([Letter::new("deep", deep), Letter::new("plain", wrapped("[1]".into()))]);
     assert_eq!(scene.sink.search(&["--where", ".payload | fromjson | .[0] == 1"]).len(), 1);
     let summary = scene.summary(&["--transform", ".payload |= fromjson"], 2);
