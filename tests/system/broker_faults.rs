@@ -35,6 +35,10 @@ fn thirty_cuts_lose_nothing_and_no_stale_tag_is_acknowledged() {
         }
         wait_for("a new connection", || link.connections() > connections);
         link.mend();
+        // Cuts that keep returning the same messages would rightly pause the queue.
+        if round % 4 == 3 {
+            wait_until_listed(&sink, last as usize + 1);
+        }
     }
     wait_until_listed(&sink, 6000);
     let log = daemon.stop();
