@@ -87,7 +87,7 @@ impl Listing {
             self.hits.push(hit);
         };
         let limit @ ..=RUN_HITS = arguments.most_listed() else { return search.for_each(add) };
-        let Results { hits, total, coverage } = search.list(order, Some(limit))?;
+        let Results { hits, total, coverage } = search.list(order, limit)?;
         hits.into_iter().for_each(&mut add);
         self.total = total;
         Ok(coverage)

@@ -17,7 +17,7 @@ pub const WINDOW: usize = 1000;
 /// The broker confirms in bursts. If it held the whole window, it would idle while that is recorded.
 pub const MAX_IN_FLIGHT: usize = WINDOW / 2;
 /// Less than what remains, so that the next burst finds room while a step is being written.
-pub const STEP_MESSAGES: usize = WINDOW * 2 / 5;
+const STEP_MESSAGES: usize = WINDOW * 2 / 5;
 const STEP_INTERVAL: Duration = Duration::from_secs(1);
 const RENEWAL_INTERVAL: SignedDuration = SignedDuration::from_secs(10);
 /// Publishing ends this long before others may take the claim for void.

@@ -103,7 +103,7 @@ impl<'a> Search<'a> {
     }
 
     /// The first `limit` matches in `order`. Memory grows with the limit, not with the matches.
-    pub fn list(&self, order: Order, limit: Option<usize>) -> Result<Results, ReadError> {
+    pub fn list(&self, order: Order, limit: usize) -> Result<Results, ReadError> {
         self.list_where(order, limit, |_| true)
     }
 
@@ -112,10 +112,10 @@ impl<'a> Search<'a> {
     pub fn list_where(
         &self,
         order: Order,
-        limit: Option<usize>,
+        limit: usize,
         mut keep: impl FnMut(&Hit) -> bool,
     ) -> Result<Results, ReadError> {
-        let (mut hits, mut total, limit) = (Vec::new(), 0, limit.unwrap_or(usize::MAX));
+        let (mut hits, mut total) = (Vec::new(), 0);
         let mut cutoff = None;
         let coverage = self.for_each(|hit| {
             total += 1;

@@ -107,8 +107,7 @@ impl Window {
         let (from, last) = previous.map_or((0, None), |window| (window.end(), window.hits.last()));
         let limit = (((rank - from) / WINDOW_HITS + 1) * WINDOW_HITS).min(STRIDE_HITS);
         let follows = |hit: &Hit| last.is_none_or(|last| key.order.compare(hit, last).is_gt());
-        let mut results =
-            Search::new(archive, &filter)?.list_where(key.order, Some(limit), follows)?;
+        let mut results = Search::new(archive, &filter)?.list_where(key.order, limit, follows)?;
         let passed = (limit - WINDOW_HITS).min(results.hits.len());
         let mut unreadable = previous.map(|window| window.unreadable.clone()).unwrap_or_default();
         unreadable.extend(results.coverage.unreadable.iter().map(ReadError::to_string));
