@@ -3,7 +3,7 @@
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
 use crate::archive::id::RecordId;
-use crate::archive::journal::State;
+use crate::archive::journal::{ActId, State};
 use crate::message::SourceKind;
 use crate::message::signature::Signature;
 use crate::search::{self, Moment};
@@ -31,10 +31,10 @@ pub struct Filter {
     /// Archived at or after TIME, whenever it died
     #[arg(long, value_name = "TIME", help_heading = HEADING)]
     archived_since: Option<Moment>,
-    /// Drained from this kind of broker: rabbitmq or kafka
+    /// Drained from this kind of broker: rabbitmq, kafka or sqs
     #[arg(long, value_delimiter = ',', help_heading = HEADING)]
     source: Vec<SourceKind>,
-    /// Drained from this vhost, or this [kafka.NAME] section; takes globs
+    /// Drained from this vhost, or this [kafka.NAME] or [sqs.NAME] section; takes globs
     #[arg(long, help_heading = HEADING)]
     vhost: Vec<String>,
     /// Drained from this dead-letter queue; takes globs such as 'orders.*'
@@ -46,7 +46,7 @@ pub struct Filter {
     /// Died for this reason: rejected, expired, maxlen or delivery_limit
     #[arg(long, help_heading = HEADING)]
     reason: Vec<String>,
-    /// Has this message_id property, or this Kafka key
+    /// Has this message_id property, Kafka key or SQS message id
     #[arg(long, help_heading = HEADING)]
     message_id: Vec<String>,
     /// Has this archive id
@@ -61,6 +61,9 @@ pub struct Filter {
     /// Is in this state
     #[arg(long, value_delimiter = ',', value_parser = state(), help_heading = HEADING)]
     state: Vec<State>,
+    /// Was handled by this replay, dismissal or reopening, from `replay --history`
+    #[arg(long, value_name = "ID", value_delimiter = ',', help_heading = HEADING)]
+    act: Vec<ActId>,
     /// The jq expression is true of the JSON body: '.total > 100'. It can use $headers and $record
     #[arg(long = "where", value_name = "JQ", help_heading = HEADING)]
     condition: Option<String>,
@@ -85,6 +88,7 @@ impl Filter {
             header: self.header.clone(),
             signature: self.signature.clone(),
             state: self.state.clone(),
+            act: self.act.clone(),
             condition: self.condition.clone(),
         }
     }

@@ -1,8 +1,10 @@
 //! Why messages are not sent, and what to do about it.
 
+use itertools::Itertools;
 use serde::Serialize;
 
 use crate::archive::id::RecordId;
+use crate::archive::journal::Unsent;
 use crate::message::lossy_prefix;
 
 const MAX_NAMED: usize = 1000;
@@ -92,6 +94,40 @@ impl Reason {
     pub fn because(self, cause: impl ToString) -> NotSent {
         let cause = lossy_prefix(cause.to_string().as_bytes(), MAX_CAUSE_BYTES).into_owned();
         NotSent { reason: self, cause, advice: self.advice() }
+    }
+
+    /// Without the facts of the case, which can come from a message.
+    fn in_words(self) -> &'static str {
+        match self {
+            Reason::AlreadyReplayed => "already replayed",
+            Reason::Dismissed => "dismissed",
+            Reason::Superseded => "replayed before, and died again",
+            Reason::OverLimit => "beyond the limit",
+            Reason::Foreign => "from another environment, vhost or cluster",
+            Reason::Uncertain | Reason::Hidden => "their state is not known",
+            Reason::NoDestination | Reason::MayBeWaitQueue => "their origin is not known",
+            Reason::ToDlq => "the destination is a dead-letter queue",
+            Reason::OtherConsumers => "other groups would get them too",
+            Reason::NoConsumers => "no group reads the destination",
+            Reason::Compacted => "the destination is compacted",
+            Reason::NoRecord => "the dead letter carries no record",
+            Reason::Enveloped | Reason::Unsendable => "they cannot be published as they are",
+            Reason::WouldBeDiscarded => "their framework would discard them",
+            Reason::TooManyRounds => "replayed too often",
+            Reason::TooLarge | Reason::OverBrokerLimit => "too large",
+            Reason::HeadersTooLarge => "their headers are too large",
+            Reason::NotJson => "not JSON",
+            Reason::TransformFailed => "the transform failed",
+            Reason::SchemaViolated => "they violate the schema",
+            Reason::Unreadable => "the archive could not be read",
+            Reason::Unreachable => "the broker could not be reached",
+            Reason::NoSuchDestination => "the destination does not exist",
+            Reason::Forbidden => "the user may not write to the destination",
+            Reason::Refused => "the broker refused them",
+            Reason::Returned => "no queue is bound for their routing key",
+            Reason::Nacked => "the destination did not take them; it may be full",
+            Reason::Unconfirmed => "sent but never confirmed, so they may have arrived",
+        }
     }
 
     fn advice(self) -> &'static str {
@@ -194,6 +230,19 @@ impl NotSentGroups {
 
     pub fn messages(&self) -> u64 {
         self.0.iter().map(|group| group.messages).sum()
+    }
+
+    /// For the journal: one entry for each reason.
+    pub fn unsent(&self, tried: bool) -> impl Iterator<Item = Unsent> {
+        let counts = self.0.iter().map(|group| (group.reason, group.messages));
+        let add = |a: (Reason, u64), b: (Reason, u64)| match a.0 == b.0 {
+            true => Ok((a.0, a.1 + b.1)),
+            false => Err((a, b)),
+        };
+        counts.coalesce(add).map(move |(reason, messages)| {
+            let name = serde_json::json!(reason).as_str().unwrap_or_default().to_owned();
+            Unsent { reason: name, why: reason.in_words().to_owned(), messages, tried }
+        })
     }
 
     pub fn any_owed(&self) -> bool {

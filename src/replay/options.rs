@@ -72,7 +72,7 @@ impl Options {
         self.note.as_deref().map_or(Ok(()), super::check_note)
     }
 
-    /// For the journal: the options that decide what is sent, as they would be typed.
+    /// For the journal: the options that decide what is sent and how fast, as they would be typed.
     pub(super) fn words(&self) -> Vec<String> {
         let flag = |set: bool, name: &str| set.then(|| name.to_owned());
         let words = [
@@ -82,6 +82,8 @@ impl Options {
             flag(self.all_consumers, "--all-consumers"),
             self.limit.map(|limit| format!("--limit {limit}")),
             self.canary.map(|count| format!("--canary {count}")),
+            self.rate.map(|rate| format!("--rate {rate}")),
+            self.max_depth.map(|depth| format!("--max-depth {depth}")),
             (self.max_size != DEFAULT_MAX_SIZE).then(|| format!("--max-size {}", self.max_size)),
             flag(self.verbatim, "--verbatim"),
             flag(self.keep_user_id, "--keep-user-id"),

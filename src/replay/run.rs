@@ -142,6 +142,8 @@ impl Replayer {
         summary.act = (ending != Ending::Withdrawn).then_some(act.id);
         summary.stopped =
             result.err().filter(|_| !monitor.is_cancelled()).map(|it| format!("{it:#}"));
+        act.not_sent = summary.failed.unsent(true).chain(summary.skipped.unsent(false)).collect();
+        act.stopped = summary.stopped.clone();
         match self.record_end(&mut act, ending, monitor) {
             Ok(()) => journal.pack_if_due(archive),
             Err(error) => {

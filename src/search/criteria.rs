@@ -9,7 +9,7 @@ use super::content::ContentTest;
 use super::filter::{BadFilter, Filter};
 use crate::archive::id::RecordId;
 use crate::archive::index::Cause;
-use crate::archive::journal::State;
+use crate::archive::journal::{ActId, State};
 use crate::archive::keys::QueuePath;
 use crate::message::SourceKind;
 use crate::message::amqp::death::{REASONS, known_reason};
@@ -28,6 +28,7 @@ pub struct Criteria {
     states: Vec<State>,
     message_ids: Vec<String>,
     pub ids: Vec<RecordId>,
+    pub acts: Vec<ActId>,
     /// The filters that need the message itself.
     pub content: Option<ContentTest>,
 }
@@ -53,6 +54,7 @@ impl Criteria {
             states: filter.state.clone(),
             message_ids,
             ids: filter.id.clone(),
+            acts: filter.act.clone(),
             content: ContentTest::new(filter)?,
         })
     }

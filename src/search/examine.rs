@@ -136,7 +136,8 @@ impl<'a> Examiner<'a> {
                     && criteria.admits_message_id(row.message_id)
                     && (self.ids.is_empty() || self.ids.contains(&id))
                     && self.folded.original(id) == id
-                    && criteria.admits_state(|| self.state(id));
+                    && criteria.admits_state(|| self.state(id))
+                    && (criteria.acts.is_empty() || self.is_in_acts(id));
                 let passed = match criteria.content {
                     _ if !is_admitted => Some(false),
                     None => Some(true),
@@ -213,6 +214,11 @@ impl<'a> Examiner<'a> {
             }));
         }
         hits
+    }
+
+    fn is_in_acts(&self, id: RecordId) -> bool {
+        let copies = [&[id], self.folded.later_copies(id)].concat();
+        self.journal.is_in_any(&self.criteria.acts, &copies)
     }
 
     fn state(&self, id: RecordId) -> State {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Moment;
 use crate::archive::id::RecordId;
-use crate::archive::journal::State;
+use crate::archive::journal::{ActId, State};
 use crate::message::SourceKind;
 use crate::message::signature::Signature;
 
@@ -48,6 +48,8 @@ pub struct Filter {
     pub signature: Vec<Signature>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub state: Vec<State>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub act: Vec<ActId>,
     #[serde(rename = "where", skip_serializing_if = "Option::is_none")]
     pub condition: Option<String>,
 }
@@ -91,6 +93,7 @@ impl Filter {
             "id" => self.id.extend(list::<RecordId>(value)?),
             "signature" => self.signature.extend(list::<Signature>(value)?),
             "state" => self.state.extend(list::<State>(value)?),
+            "act" => self.act.extend(list::<ActId>(value)?),
             "where" => set(&mut self.condition, value)?,
             _ => return Err("there is no such filter".to_owned()),
         }

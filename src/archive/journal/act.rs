@@ -51,6 +51,18 @@ pub enum Ending {
     Withdrawn,
 }
 
+/// The messages that a replay left for one reason.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Unsent {
+    /// Its name, as in the summary's JSON.
+    pub reason: String,
+    /// In fixed words: a source's own error can quote a message.
+    pub why: String,
+    pub messages: u64,
+    /// Whether they were tried, and so count as failed.
+    pub tried: bool,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Act {
     pub id: ActId,
@@ -73,6 +85,11 @@ pub struct Act {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub copies: Vec<Vec<RecordId>>,
     pub failed: u64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub not_sent: Vec<Unsent>,
+    /// Why it ended early, unless it was cancelled.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stopped: Option<String>,
     pub ending: Option<Ending>,
     pub ended_at: Option<Timestamp>,
     /// For an act without an end: when it last wrote, by the store's clock.
@@ -104,6 +121,8 @@ pub struct Overview<'a> {
     pub planned: u64,
     pub done: u64,
     pub failed: u64,
+    pub not_sent: &'a [Unsent],
+    pub stopped: Option<&'a str>,
     /// Each with the number of messages that went there.
     pub destinations: Vec<(&'a Destination, u64)>,
 }
@@ -133,6 +152,8 @@ impl Act {
             planned: self.planned,
             done: self.parts.iter().map(|part| part.ids.len()).sum(),
             failed: self.failed,
+            not_sent: &self.not_sent,
+            stopped: self.stopped.as_deref(),
             destinations: sent.collect(),
         }
     }

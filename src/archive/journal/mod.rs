@@ -3,6 +3,7 @@
 //! Load it once, then ask about a message by the ids of all its copies.
 
 mod act;
+mod filter;
 mod ids;
 mod load;
 mod objects;
@@ -15,7 +16,10 @@ use serde::{Deserialize, Serialize};
 
 use super::ReadError;
 use super::id::{BatchName, RecordId};
-pub use act::{Act, ActId, Destination, Ending, Kind, LEASE, Overview, Part, Status, merge_parts};
+pub use act::{
+    Act, ActId, Destination, Ending, Kind, LEASE, Overview, Part, Status, Unsent, merge_parts,
+};
+pub use filter::ActFilter;
 pub use ids::IdSet;
 pub use load::check_every_object;
 pub use owner::{Owner, local_user};
@@ -116,6 +120,11 @@ impl Journal {
             }
         });
         events.collect()
+    }
+
+    /// Whether one of `acts` handled the message.
+    pub fn is_in_any(&self, acts: &[ActId], copies: &[RecordId]) -> bool {
+        self.mentions(copies).any(|(act, _)| acts.contains(&self.acts[act as usize].id))
     }
 
     /// If not, the journal says nothing about any record of `batch`.

@@ -31,6 +31,8 @@ impl Journal {
             parts: Vec::new(),
             copies: Vec::new(),
             failed: 0,
+            not_sent: Vec::new(),
+            stopped: None,
             ending: None,
             ended_at: None,
             last_seen: None,

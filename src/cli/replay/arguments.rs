@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 
+use crate::archive::journal::ActFilter;
 use crate::cli::filter::Filter;
 use crate::message::Body;
 use crate::replay::Options;
@@ -31,9 +32,13 @@ pub struct Arguments {
     /// Why, for the record of this replay
     #[arg(long, value_name = "TEXT")]
     note: Option<String>,
-    /// List past replays and dismissals, and do nothing else
-    #[arg(long, conflicts_with_all = ["yes", "Filter"])]
+    /// List past replays and dismissals, and do nothing else. It takes --since, --until, --act
+    /// and --by
+    #[arg(long, conflicts_with = "yes")]
     pub history: bool,
+    /// With --history: done by this person, as USER or USER@HOST
+    #[arg(long, value_name = "WHO", requires = "history")]
+    by: Vec<String>,
     #[command(flatten)]
     pub filter: Box<Filter>,
 
@@ -99,6 +104,18 @@ pub struct Arguments {
 }
 
 impl Arguments {
+    pub fn history_filter(&self) -> anyhow::Result<ActFilter> {
+        let mut rest = self.filter.selection();
+        let (since, until) = (rest.since.take(), rest.until.take());
+        let ids = std::mem::take(&mut rest.act);
+        ensure!(
+            rest == Default::default(),
+            "--history takes only --since, --until, --act and --by"
+        );
+        let (since, until) = (since.map(|it| it.0), until.map(|it| it.0));
+        Ok(ActFilter { since, until, ids, by: self.by.clone() })
+    }
+
     pub fn options(&self) -> anyhow::Result<Options> {
         let defaults = Options::default();
         let max_size = self.max_size.unwrap_or(defaults.max_size);

@@ -1,6 +1,7 @@
 //! `dlq-sink replay`
 
 mod arguments;
+mod history;
 mod text;
 
 use std::io::{self, Write};
@@ -14,7 +15,7 @@ use super::Outcome;
 use super::search::warn_of_undecodable;
 use super::terminal::{complain, printable, progress_bar, write_json};
 use crate::archive::Archive;
-use crate::archive::journal::{Journal, local_user};
+use crate::archive::journal::local_user;
 use crate::config::Config;
 use crate::replay::{Monitor, Plan, Replayer, Summary};
 pub use arguments::Arguments;
@@ -27,7 +28,7 @@ const REMINDER_INTERVAL: Duration = Duration::from_secs(60);
 pub fn execute(config: &Config, arguments: &Arguments) -> anyhow::Result<Outcome> {
     let archive = Archive::open(&config.archive)?;
     if arguments.history {
-        return list_history(&archive, arguments.json);
+        return history::list(&archive, &arguments.history_filter()?, arguments.json);
     }
     let replayer = Replayer::new(config, archive)?;
     let filter = &arguments.filter.selection();
@@ -133,13 +134,4 @@ fn ignores_hangup() -> bool {
     let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
     let mask = mask.and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok());
     mask.is_some_and(|mask| mask & (1 << (SIGHUP - 1)) != 0)
-}
-
-fn list_history(archive: &Archive, json: bool) -> anyhow::Result<Outcome> {
-    let journal = Journal::load(archive)?;
-    for act in journal.acts().map(|act| act.overview()) {
-        show(json, &act, text::act(&act));
-    }
-    journal.unreadable.iter().for_each(complain);
-    Ok(judge(journal.acts().count() as u64, journal.unreadable.is_empty()))
 }

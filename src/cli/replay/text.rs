@@ -1,10 +1,10 @@
-//! Plans, summaries and past replays as lines for people.
+//! Plans and summaries as lines for people.
 
 use bytesize::ByteSize;
 use indicatif::HumanCount;
 use itertools::Itertools;
 
-use crate::archive::journal::{Destination, Ending, Kind, Overview, Status};
+use crate::archive::journal::Destination;
 use crate::cli::terminal::count;
 use crate::message::SourceKind;
 use crate::replay::{Name, NotSentGroups, Plan, Progress, Reason, Route, Summary, WINDOW};
@@ -21,7 +21,7 @@ pub fn abandoned() -> String {
     format!("ended without a final record; a rerun may repeat up to {}", messages(WINDOW as u64))
 }
 
-fn messages(number: u64) -> String {
+pub fn messages(number: u64) -> String {
     count(number, "message", "messages")
 }
 
@@ -155,31 +155,6 @@ fn has(groups: &NotSentGroups, reason: Reason) -> bool {
     groups.groups().iter().any(|group| group.reason == reason)
 }
 
-fn went(to: &Destination, number: u64) -> String {
+pub fn went(to: &Destination, number: u64) -> String {
     format!("    {} to {to}", HumanCount(number))
-}
-
-pub fn act(act: &Overview) -> Vec<String> {
-    let done = match act.kind {
-        Kind::Replay if act.done == act.planned => format!("replayed {}", messages(act.done)),
-        Kind::Replay => format!("replayed {} of {}", HumanCount(act.done), messages(act.planned)),
-        Kind::Dismiss => format!("dismissed {}", messages(act.done)),
-        Kind::Reopen => format!("reopened {}", messages(act.done)),
-    };
-    let status = match act.status {
-        Status::Running => " (running)",
-        Status::Abandoned => " (it died)",
-        Status::Ended(Ending::Cancelled) => " (cancelled)",
-        Status::Ended(Ending::Stopped) => " (stopped)",
-        Status::Ended(_) => "",
-    };
-    let mut lines = vec![
-        format!("{:.0}  {}  {} {done}{status}", act.at, act.id, act.by),
-        format!("    selection: {}", act.selection),
-    ];
-    let sent = act.destinations.iter();
-    lines.extend(sent.map(|(to, number)| went(to, *number)));
-    lines.extend((act.failed > 0).then(|| format!("    {} failed", HumanCount(act.failed))));
-    lines.extend(act.note.map(|note| format!("    note: {note}")));
-    lines
 }

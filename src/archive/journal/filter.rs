@@ -1,0 +1,26 @@
+//! A selection of acts.
+
+use jiff::Timestamp;
+
+use super::{Act, ActId};
+
+/// An act must pass every field. A list takes any of its values.
+#[derive(Clone, Debug, Default)]
+pub struct ActFilter {
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+    pub ids: Vec<ActId>,
+    /// Each is a whole name, or the part before its `@`, in any letter case.
+    pub by: Vec<String>,
+}
+
+impl ActFilter {
+    pub fn admits(&self, act: &Act) -> bool {
+        let user = act.by.split_once('@').map_or(&*act.by, |(user, _)| user);
+        let is_by = |by: &String| by.eq_ignore_ascii_case(&act.by) || by.eq_ignore_ascii_case(user);
+        self.since.is_none_or(|since| act.at >= since)
+            && self.until.is_none_or(|until| act.at < until)
+            && (self.ids.is_empty() || self.ids.contains(&act.id))
+            && (self.by.is_empty() || self.by.iter().any(is_by))
+    }
+}
