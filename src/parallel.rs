@@ -1,6 +1,7 @@
 //! Runs blocking work, such as requests to the store, on several threads.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
+use std::convert::Infallible;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
@@ -32,6 +33,31 @@ pub fn for_each<'a, T: Sync, R: Send, E>(
         drop(sender);
         results.into_iter().try_for_each(|(item, result)| take(item, result))
     })
+}
+
+/// Like [`for_each`], where nothing ends it early.
+pub fn each<'a, T: Sync, R: Send>(
+    items: &'a [T],
+    threads: usize,
+    work: impl Fn(&'a T) -> R + Sync,
+    mut take: impl FnMut(&'a T, R),
+) {
+    let Ok(()) = for_each(items, threads, work, |item, result| {
+        take(item, result);
+        Ok::<_, Infallible>(())
+    });
+}
+
+/// What `work` makes of each item, in their order.
+pub fn map<'a, T: Sync, R: Send>(
+    items: &'a [T],
+    threads: usize,
+    work: impl Fn(&'a T) -> R + Sync,
+) -> Vec<R> {
+    let mut results = BTreeMap::new();
+    let numbered = Vec::from_iter(items.iter().enumerate());
+    each(&numbered, threads, |it| work(it.1), |it, result| drop(results.insert(it.0, result)));
+    results.into_values().collect()
 }
 
 /// Like [`for_each`], with the results in the order of `items`. At most `threads` results wait.

@@ -1,7 +1,7 @@
 //! Reads the whole archive back, and checks it against its checksums and its receipts.
 
 use std::collections::HashSet;
-use std::convert::Infallible;
+
 use std::io;
 
 use jiff::{SignedDuration, Timestamp};
@@ -68,12 +68,11 @@ pub fn verify(
         total.problems.extend(verdict.problems);
         done += 1;
         progress(done, objects);
-        Ok::<_, Infallible>(())
     };
     let check = |key| verifier.check_batch(key);
-    let Ok(()) = parallel::for_each(&inventory.batches, READERS, check, |_, verdict| add(verdict));
+    parallel::each(&inventory.batches, READERS, check, |_, verdict| add(verdict));
     let check = |receipt: &crate::store::Object| verifier.check_receipt(&receipt.key, &present);
-    let Ok(()) = parallel::for_each(&receipts, READERS, check, |_, problems| {
+    parallel::each(&receipts, READERS, check, |_, problems| {
         add(Verdict { problems, ..Verdict::default() })
     });
     let (journal_objects, errors) = journal::check_every_object(archive)?;

@@ -1,12 +1,10 @@
 //! Everything else that a user does, on an input and on ten times as much.
 
-use std::time::Instant;
-
 use rig::wire::{Field, Letter};
 use rig::workloads::workload;
 use rig::{Broker, ObjectStore, Sink, noise};
 
-use crate::support::{Cost, ROUNDS, measure, median, scaled, sink};
+use crate::support::{Cost, ROUNDS, browse, measure, median, scaled, sink};
 
 const BUSY_QUEUES: usize = 200;
 
@@ -19,7 +17,14 @@ pub fn run() {
         let mut rows = Rows::new();
         let sink = drain(&broker, sink, scaled(75 * factor), &mut rows);
         read(&sink, &mut rows);
-        browse(&sink, &mut rows);
+        let pages = browse(&sink, ["report", "messages", "messages?page=2"]);
+        let names = ["overview", "first page of messages", "next page"];
+        rows.extend(
+            names
+                .into_iter()
+                .zip(pages)
+                .map(|(name, page)| (format!("console, {name} (one run)"), page.0)),
+        );
         rows
     });
     let checks = [scaled(500), scaled(5000)].map(|queues| check(&broker, queues));
@@ -117,33 +122,6 @@ fn read(sink: &Sink, rows: &mut Rows) {
         ("replay, the plan", &["replay", "--to-queue", "busy.0.dlq"]),
     ];
     rows.extend(others.map(|(task, arguments)| (task.to_owned(), timed(sink, arguments))));
-}
-
-fn browse(sink: &Sink, rows: &mut Rows) {
-    let console = sink.spawn(&["ui", "--listen", "127.0.0.1:0"]);
-    console.wait_for_log("Ctrl-C");
-    let log = console.log();
-    let link = log.split_whitespace().find_map(|word| word.split_once("/#token="));
-    let (origin, token) = link.unwrap();
-    let agent = ureq::Agent::config_builder().proxy(None).build().new_agent();
-    let pages = [
-        ("overview", "report"),
-        ("first page of messages", "messages"),
-        ("next page", "messages?page=2"),
-    ];
-    for (page, call) in pages {
-        let start = Instant::now();
-        let request = agent
-            .get(format!("{origin}/api/{call}"))
-            .header("Authorization", format!("Bearer {token}"));
-        request.call().unwrap().body_mut().read_to_vec().unwrap();
-        let (seconds, peak_megabytes) =
-            (start.elapsed().as_secs_f64(), console.peak_memory() as f64 / 1e6);
-        rows.push((
-            format!("console, {page} (one run)"),
-            Cost { seconds, cpu_seconds: 0.0, peak_megabytes },
-        ));
-    }
 }
 
 /// Half are work queues, and half their DLQs, which is a topology with nothing wrong.

@@ -6,11 +6,12 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Instant;
 
-use dlq_sink::store::{Listing, Store};
 use rig::workloads::workload;
 use rig::{BUCKET, Broker, ObjectStore, Proxy, Verdict, millis, python_with, unique};
 
-use crate::support::{Cost, ROUNDS, measure, median, peer, scaled, sink};
+use crate::support::{
+    Cost, ROUNDS, check_and_clear, measure, median, peer, scaled, shuffled, sink,
+};
 
 /// Name, messages, and the prefetch that the peers and the ceiling get.
 const WORKLOADS: [(&str, usize, u16); 3] =
@@ -71,7 +72,7 @@ pub fn run() {
 
 impl Race<'_> {
     fn print(&self, title: &str, count: usize) {
-        let rounds = [(); ROUNDS].map(|()| CONTENDERS.map(|name| self.lap(name, count)));
+        let rounds: [_; ROUNDS] = shuffled(CONTENDERS, |name| self.lap(name, count));
         let results = std::array::from_fn::<_, 4, _>(|place| {
             // The peers are spared what they spend on an empty queue: Python's start, and their
             // wait to be sure that it is empty. dlq-sink is timed from start to exit.
@@ -116,7 +117,8 @@ impl Race<'_> {
             assert!(left == 0 || may_go_on, "{contender} left {left} messages behind");
         }
         client.delete(&queue);
-        Lap { runs, archive_bytes: clear(self.endpoint(), prefix) }
+        let stored = if contender == "ceiling" { 0 } else { count };
+        Lap { runs, archive_bytes: check_and_clear(self.store_port, &prefix, stored) }
     }
 
     fn idle_cost(&self, contender: &str) -> Cost {
@@ -172,18 +174,4 @@ impl Race<'_> {
         client.close();
         Cost { seconds: start.elapsed().as_secs_f64(), cpu_seconds: 0.0, peak_megabytes: 0.0 }
     }
-}
-
-/// Deletes what is under `prefix`, and returns how many bytes that was.
-fn clear(endpoint: String, prefix: String) -> u64 {
-    let config =
-        serde_json::json!({"url": format!("s3://{BUCKET}/{prefix}"), "endpoint": endpoint});
-    let store = Store::open(&serde_json::from_value(config).unwrap()).unwrap();
-    let objects = store.list(Listing::all("")).unwrap().objects;
-    std::thread::scope(|scope| {
-        for some in objects.chunks(8) {
-            scope.spawn(|| some.iter().for_each(|object| store.delete(&object.key).unwrap()));
-        }
-    });
-    objects.iter().map(|object| object.size).sum()
 }

@@ -11,7 +11,7 @@ use rig::topics::{Record, Topics, next_message, send};
 use rig::workloads::kafka_workload;
 use rig::{BUCKET, Kafka, ObjectStore, Sink, python_with, unique};
 
-use crate::support::{Cost, measure, median, peer, scaled, sink};
+use crate::support::{Cost, check_and_clear, measure, median, peer, scaled, shuffled, sink};
 
 /// Name, records, and how many the peers may hold at once.
 const WORKLOADS: [(&str, usize, u16); 2] = [("json-1k", 100_000, 8000), ("json-64k", 4000, 512)];
@@ -62,7 +62,7 @@ fn print<const N: usize>(
     contenders: [&str; N],
     lap: impl Fn(&str, usize) -> Cost,
 ) {
-    let rounds = [(); ROUNDS].map(|()| contenders.map(|name| lap(name, count)));
+    let rounds: [_; ROUNDS] = shuffled(contenders, |name| lap(name, count));
     let ours = median(&rounds.map(|round| round[1]));
     for (place, name) in contenders.into_iter().enumerate() {
         let mut cost = median(&rounds.map(|round| round[place]));
@@ -140,6 +140,7 @@ impl Race<'_> {
             _ => self.script("kafka_drain_script.py", &arguments, &group),
         };
         assert_eq!(self.topics.committed(topic, &group), count as i64, "{contender} left some");
+        check_and_clear(self.store_port, &group, count);
         cost
     }
 

@@ -1,16 +1,22 @@
 //! `cargo bench -- [SUITE...]`: the product beside its peers, in one run. See docs/benchmarks.md.
 
+mod aged;
 mod commands;
 mod drain;
+#[path = "../../tests/system/searching/fixture.rs"]
+#[allow(dead_code)]
+mod fixture;
 mod kafka;
+mod memory_store;
 mod replay;
 mod search;
 mod soak;
 mod support;
 
-const SUITES: [(&str, fn()); 6] = [
+const SUITES: [(&str, fn()); 7] = [
     ("drain", drain::run),
     ("search", search::run),
+    ("aged", aged::run),
     ("replay", replay::run),
     ("kafka", kafka::run),
     ("commands", commands::run),

@@ -10,7 +10,7 @@ use rig::wire::Letter;
 use rig::workloads::workload;
 use rig::{BUCKET, Broker, ObjectStore, Sink, millis, noise, python_with, unique};
 
-use crate::support::{Cost, delete, measure, median, peer, scaled, sink};
+use crate::support::{Cost, delete, measure, median, peer, scaled, shuffled, sink};
 
 /// Workload, messages, and the type of the queue that takes them.
 const ROWS: [(&str, usize, &str); 3] =
@@ -84,7 +84,7 @@ impl<'a> Race<'a> {
 
     fn print(&self, title: &str) {
         let count = self.messages.len();
-        let rounds = [(); ROUNDS].map(|()| CONTENDERS.map(|name| self.lap(name, count)));
+        let rounds: [_; ROUNDS] = shuffled(CONTENDERS, |name| self.lap(name, count));
         let mut costs: [_; 4] = std::array::from_fn(|place| median(&rounds.map(|it| it[place])));
         // The script is spared Python's start. dlq-sink is timed from start to exit, plan included.
         let idle = self.lap(CONTENDERS[2], 0);

@@ -2,10 +2,6 @@
 //!
 //! `BENCH_ONLY=trickle` or `BENCH_ONLY=burst` keeps one of the two. Every answer is checked.
 
-#[path = "../../tests/system/searching/fixture.rs"]
-mod fixture;
-
-use std::convert::Infallible;
 use std::ops::Range;
 use std::process::Command;
 
@@ -15,8 +11,8 @@ use jiff::{SignedDuration, Timestamp};
 use rig::workloads::workload;
 use rig::{BUCKET, ObjectStore, Proxy, Sink, Verdict, millis, python_with};
 
+use crate::fixture::{self, Session};
 use crate::support::{Cost, ROUNDS, measure, median, peer, scaled, sink};
-use fixture::Session;
 
 const SESSION: Session = Session { dlq: "orders.created.dlq", name: "bench", redelivered: false };
 /// Of the workload.
@@ -96,7 +92,9 @@ fn burst() {
     let (root, title) = (sink.home.join("archive"), title(batches));
     std::fs::remove_dir_all(root.join("v1/index")).unwrap();
     let unindexed = timed(&sink.command(&["search", &questions.order_id]), ROUNDS, has_lines(1));
-    print(&title, "search TEXT, no index", unindexed, &[]);
+    let ask = |question: &[&str], rows| duckdb(root.to_str().unwrap(), "", question, rows, ROUNDS);
+    let by_text = ask(&["text", &questions.order_id], 1);
+    print(&title, "search TEXT, no index", unindexed, &[("DuckDB", by_text)]);
     let cost = measure(&sink.command(&["index"])).0;
     let bytes = |folder| sink.files(folder).iter().map(|it| it.metadata().unwrap().len()).sum();
     let [index, messages]: [u64; 2] = ["archive/v1/index", "archive/v1/messages"].map(bytes);
@@ -116,12 +114,8 @@ fn burst() {
         command.args(["-c", script, "sh", &questions.order_id]).arg(root.join("v1/messages"));
         (name, timed(&command, ROUNDS, has_lines(1)))
     });
-    let ask = |question: &[&str], rows| duckdb(root.to_str().unwrap(), "", question, rows, ROUNDS);
-    let duckdb = [
-        ask(&["text", &questions.order_id], 1),
-        ask(&["message-id", &questions.message_id], 1),
-        ask(&["report"], CAUSES),
-    ];
+    let duckdb =
+        [by_text, ask(&["message-id", &questions.message_id], 1), ask(&["report"], CAUSES)];
     for ((task, cost), duckdb) in questions.dlq_sink(&sink).into_iter().zip(duckdb) {
         print(&title, task, cost, &[("DuckDB", duckdb), scanners[0], scanners[1]]);
     }
@@ -135,10 +129,16 @@ fn burst() {
         let command = sink.command(&[&["search", "--count"], &filter[..]].concat());
         print(&title, task, timed(&command, ROUNDS, has_lines(1)), &[]);
     }
-    let command = sink.command(&["search", "--count", "--where", ".customer.id < 50000"]);
-    let matches = measure(&command).1.trim().parse().unwrap();
-    let duckdb = [("DuckDB", ask(&["customer-below", "50000"], matches))];
-    print(&title, "search --where, on one field", timed(&command, ROUNDS, has_lines(1)), &duckdb);
+    let conditions =
+        [(".customer.id < 50000", ["below", "50000"]), (".lines[0].quantity > 4", ["above", "4"])];
+    for (condition, [side, number]) in conditions {
+        let command = sink.command(&["search", "--count", "--where", condition]);
+        let matches = measure(&command).1.trim().parse().unwrap();
+        let path = format!("${}", condition.split(' ').next().unwrap());
+        let duckdb = [("DuckDB", ask(&[side, &path, number], matches))];
+        let cost = timed(&command, ROUNDS, has_lines(1));
+        print(&title, &format!("search --where '{condition}'"), cost, &duckdb);
+    }
     let mut command = Command::new("sh");
     let everything = sink.command(&["search", "--json"]);
     command.args(["-c", r#""$@" | wc -l"#, "sh"]).arg(everything.get_program());
@@ -154,15 +154,9 @@ impl Shape {
             let time = *start.as_ref().unwrap() + self.pause * number as i32;
             let letters = workload("json-1k", number as u64).take(self.records);
             let first_tag = (number * self.records + 1) as u64;
-            fixture::store(&archive, SESSION.batch(time, first_tag, letters));
+            fixture::store_unmarked(&archive, SESSION.batch(time, first_tag, letters));
         };
-        let Ok(()) =
-            parallel::for_each(
-                &Vec::from_iter(batches),
-                16,
-                write,
-                |_, ()| Ok::<_, Infallible>(()),
-            );
+        parallel::map(&Vec::from_iter(batches), 16, write);
     }
 }
 

@@ -1,12 +1,16 @@
 //! What the suites share.
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
+use dlq_sink::archive::keys::MESSAGES;
 use dlq_sink::config::Config;
-use dlq_sink::store::{Listing, Store};
-use rig::{Scratch, Sink};
+use dlq_sink::parallel;
+use dlq_sink::store::{Listing, Object, Store};
+use flate2::read::MultiGzDecoder;
+use rig::{BUCKET, Scratch, Sink};
 
 pub const ROUNDS: usize = 3;
 
@@ -62,6 +66,58 @@ pub fn median(costs: &[Cost]) -> Cost {
         cpu_seconds: of(|cost| cost.cpu_seconds),
         peak_megabytes: of(|cost| cost.peak_megabytes),
     }
+}
+
+/// Runs `ROUNDS` laps of each contender, in a new order each round. The results keep their places.
+pub fn shuffled<const ROUNDS: usize, const N: usize, T>(
+    contenders: [&str; N],
+    mut lap: impl FnMut(&str) -> T,
+) -> [[T; N]; ROUNDS] {
+    [(); ROUNDS].map(|()| {
+        let mut order: [usize; N] = std::array::from_fn(|place| place);
+        fastrand::shuffle(&mut order);
+        let mut laps = order.map(|place| (place, lap(contenders[place])));
+        laps.sort_by_key(|lap| lap.0);
+        laps.map(|lap| lap.1)
+    })
+}
+
+/// Checks that the gzip objects under `prefix` hold a line for each of `count` messages, and deletes
+/// them. Returns how many bytes they took.
+pub fn check_and_clear(store_port: u16, prefix: &str, count: usize) -> u64 {
+    let endpoint = format!("http://127.0.0.1:{store_port}");
+    let config =
+        serde_json::json!({"url": format!("s3://{BUCKET}/{prefix}"), "endpoint": endpoint});
+    let store = Store::open(&serde_json::from_value(config).unwrap()).unwrap();
+    let objects = store.list(Listing::all("")).unwrap().objects;
+    let lines = parallel::map(&objects, 8, |Object { key, .. }| {
+        let mut text = Vec::new();
+        if !key.starts_with("v1/") || key.starts_with(MESSAGES) {
+            MultiGzDecoder::new(store.open_object(key).unwrap()).read_to_end(&mut text).unwrap();
+        }
+        store.delete(key).unwrap();
+        memchr::memchr_iter(b'\n', &text).count()
+    });
+    // A peer that starts again may store some twice.
+    assert!(lines.iter().sum::<usize>() >= count, "{prefix} lacks some of {count} messages");
+    objects.iter().map(|object| object.size).sum()
+}
+
+/// Starts a console, and times one call after another. Each comes with its answer.
+pub fn browse<const N: usize>(sink: &Sink, calls: [&str; N]) -> [(Cost, serde_json::Value); N] {
+    let console = sink.spawn(&["ui", "--listen", "127.0.0.1:0"]);
+    console.wait_for_log("Ctrl-C");
+    let log = console.log();
+    let (origin, token) = log.split_whitespace().find_map(|it| it.split_once("/#token=")).unwrap();
+    let agent = ureq::Agent::config_builder().proxy(None).build().new_agent();
+    calls.map(|call| {
+        let start = Instant::now();
+        let request = agent.get(format!("{origin}/api/{call}"));
+        let answer = request.header("Authorization", format!("Bearer {token}")).call();
+        let answer = answer.unwrap().body_mut().read_json().unwrap();
+        let (seconds, peak) = (start.elapsed().as_secs_f64(), console.peak_memory() as f64 / 1e6);
+        (Cost { seconds, cpu_seconds: 0.0, peak_megabytes: peak }, answer)
+    })
 }
 
 /// Deletes a part of the sink's archive.

@@ -1,18 +1,17 @@
-"""The script that a careful team would write: batch, gzip at level 1, PUT, then acknowledge.
+"""The script that a careful team would write: batch, gzip and PUT on a thread, acknowledge.
 
 usage: drain_script.py AMQP_URL QUEUE COUNT PREFETCH ENDPOINT BUCKET PREFIX
 """
 
 import base64
-import gzip
+import functools
 import itertools
 import json
 import sys
-import uuid
 from typing import Any
 
-import boto3
 import pika
+from uploader import MAX_WAITING_BATCHES, Uploader
 
 MAX_BATCH_MESSAGES = 2000
 MAX_BATCH_BYTES = 8 << 20
@@ -35,7 +34,7 @@ def record(method: Any, properties: Any, body: bytes) -> bytes:
 
 def main() -> None:
     url, queue, count, prefetch, endpoint, bucket, prefix = sys.argv[1:]
-    store = boto3.client("s3", endpoint_url=endpoint)
+    uploader = Uploader(endpoint, bucket, prefix)
     parameters = pika.URLParameters(url)
     # pika ends the connection on a body over 64 MiB unless it is told otherwise.
     parameters.max_inbound_message_body_size = 512 << 20
@@ -49,9 +48,10 @@ def main() -> None:
         lines.append(record(method, properties, body))
         size += len(body)
         if taken == int(count) or len(lines) == MAX_BATCH_MESSAGES or size >= MAX_BATCH_BYTES:
-            packed = gzip.compress(b"".join(lines), compresslevel=1)
-            store.put_object(Bucket=bucket, Key=f"{prefix}/{uuid.uuid4()}.jsonl.gz", Body=packed)
-            channel.basic_ack(method.delivery_tag, multiple=True)
+            acknowledge = functools.partial(channel.basic_ack, method.delivery_tag, multiple=True)
+            # The next batch must fit in the prefetch beside those that wait.
+            room = 0 if taken == int(count) else int(prefetch) // len(lines) - 1
+            uploader.add(b"".join(lines), acknowledge, min(room, MAX_WAITING_BATCHES))
             lines, size = [], 0
     connection.close()
 

@@ -1,16 +1,15 @@
-"""The script that a careful team would write: batch, gzip at level 1, PUT, then commit.
+"""The script that a careful team would write: batch, gzip and PUT on a thread, then commit.
 
 usage: kafka_drain_script.py BOOTSTRAP TOPIC:PAUSE_MS COUNT PREFETCH ENDPOINT BUCKET PREFIX
 """
 
-import gzip
+import functools
 import json
 import sys
-import uuid
 from typing import Any
 
-import boto3
 from confluent_kafka import Consumer
+from uploader import MAX_WAITING_BATCHES, Uploader
 
 
 def record(message: Any) -> bytes:
@@ -29,7 +28,7 @@ def record(message: Any) -> bytes:
 def main() -> None:
     bootstrap, source, count, prefetch, endpoint, bucket, prefix = sys.argv[1:]
     topic, pause = source.split(":")
-    store = boto3.client("s3", endpoint_url=endpoint)
+    uploader = Uploader(endpoint, bucket, prefix)
     consumer = Consumer(
         {
             "bootstrap.servers": bootstrap,
@@ -44,10 +43,11 @@ def main() -> None:
     while left > 0:
         messages = consumer.consume(min(left, int(prefetch) // 4), timeout=1)
         if messages:
-            packed = gzip.compress(b"".join(map(record, messages)), compresslevel=1)
-            store.put_object(Bucket=bucket, Key=f"{prefix}/{uuid.uuid4()}.jsonl.gz", Body=packed)
-            consumer.commit(asynchronous=True)
             left -= len(messages)
+            ends = [end for end in consumer.position(consumer.assignment()) if end.offset > 0]
+            commit = functools.partial(consumer.commit, offsets=ends, asynchronous=True)
+            lines = b"".join(map(record, messages))
+            uploader.add(lines, commit, MAX_WAITING_BATCHES if left else 0)
     consumer.close()
 
 

@@ -17,9 +17,13 @@ QUESTIONS = {
         "{id: 'VARCHAR', message_id: 'VARCHAR'}",
         "SELECT id FROM messages WHERE message_id = $1",
     ),
-    "customer-below": (
+    "below": (
         "{id: 'VARCHAR', body: 'VARCHAR'}",
-        "SELECT id FROM messages WHERE (body ->> '$.customer.id')::BIGINT < $1::BIGINT",
+        "SELECT id FROM messages WHERE (body ->> $1)::BIGINT < $2::BIGINT",
+    ),
+    "above": (
+        "{id: 'VARCHAR', body: 'VARCHAR'}",
+        "SELECT id FROM messages WHERE (body ->> $1)::BIGINT > $2::BIGINT",
     ),
     "report": (
         "{signature: 'VARCHAR', died_at: 'VARCHAR'}",
@@ -51,8 +55,8 @@ def main(root: str, endpoint: str, question: str, *values: str) -> None:
         f"read_ndjson('{root}/v1/messages/**/*.jsonl.gz', columns = {columns}, "
         "hive_partitioning = false)"
     )
-    rows = database.execute(f"WITH messages AS (FROM {source}) {query}", values).fetchall()
-    print(len(rows))
+    counted = f"WITH messages AS (FROM {source}) SELECT count(*) FROM ({query})"
+    print(database.execute(counted, values).fetchall()[0][0])
 
 
 if __name__ == "__main__":

@@ -79,13 +79,17 @@ pub fn check(key: &BatchKey, packed: &[u8]) -> Result<(), String> {
 
 pub fn unpack(key: &BatchKey, packed: &[u8]) -> Result<Vec<Record>, String> {
     let mut records = Vec::new();
-    for_each(key, packed, |record| records.push(record))?;
+    for_each(key, packed.to_vec(), |record| records.push(record))?;
     Ok(records)
 }
 
 /// Streams the records. They are numbered as the key says, or it fails.
-pub fn for_each(key: &BatchKey, packed: &[u8], mut take: impl FnMut(Record)) -> Result<(), String> {
-    check(key, packed)?;
+pub fn for_each(
+    key: &BatchKey,
+    packed: Vec<u8>,
+    mut take: impl FnMut(Record),
+) -> Result<(), String> {
+    check(key, &packed)?;
     let mut ids = (1..=key.records).map(|line| RecordId { batch: key.name, line });
     let mut numbered = true;
     stream(packed, |record| {
@@ -103,13 +107,13 @@ pub fn for_each(key: &BatchKey, packed: &[u8], mut take: impl FnMut(Record)) -> 
 /// The records of a batch whose key is not known yet.
 pub fn parse(packed: &[u8]) -> Result<Vec<Record>, String> {
     let mut records = Vec::new();
-    stream(packed, |record| records.push(record))?;
+    stream(packed.to_vec(), |record| records.push(record))?;
     Ok(records)
 }
 
-fn stream(packed: &[u8], take: impl FnMut(Record)) -> Result<(), String> {
+fn stream(packed: Vec<u8>, take: impl FnMut(Record)) -> Result<(), String> {
     let mut gzip = INFLATER.take().unwrap_or_else(|| GzDecoder::new(Cursor::default()));
-    gzip.reset(Cursor::new(packed.to_vec()));
+    gzip.reset(Cursor::new(packed));
     let result = read_lines(&mut gzip, take);
     *gzip.get_mut() = Cursor::default();
     INFLATER.set(Some(gzip));

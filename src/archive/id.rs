@@ -14,7 +14,7 @@ const QUEUE_BITS: u32 = 15;
 
 /// 45 bits of milliseconds, 15 of the queue's hash and 40 random ones. Sorts by time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct BatchName(u128);
+pub struct BatchName(pub(super) u128);
 
 /// `<batch>-<line>`, such as `1m4c8x0kq7hd3vz9p2ra-1`. Lines count from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -35,9 +35,17 @@ impl BatchName {
         BatchName(head << RANDOM_BITS | u128::from(random() >> (64 - RANDOM_BITS)))
     }
 
+    /// Sorts before every name of that Unix millisecond.
+    pub fn lowest_at(millis: i64) -> Self {
+        BatchName((millis.max(0) as u128) << (QUEUE_BITS + RANDOM_BITS))
+    }
+
+    pub fn millis(self) -> i64 {
+        (self.0 >> (QUEUE_BITS + RANDOM_BITS)) as i64
+    }
+
     pub fn time(self) -> Timestamp {
-        let millis = self.0 >> (QUEUE_BITS + RANDOM_BITS);
-        Timestamp::from_millisecond(millis as i64).unwrap_or(Timestamp::MAX)
+        Timestamp::from_millisecond(self.millis()).unwrap_or(Timestamp::MAX)
     }
 
     pub fn may_be_in(self, queue_path: &str) -> bool {

@@ -4,9 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use itertools::Itertools;
+use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::Offset;
-use jiff::{SignedDuration, Timestamp};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use sha2::{Digest, Sha256};
 
@@ -58,10 +58,11 @@ impl QueuePath {
         QueuePath(folder.strip_prefix(MESSAGES).unwrap_or(folder).into())
     }
 
-    /// The queue and day of a [`BatchKey::partition`].
-    pub fn split_partition(partition: &str) -> Option<(Self, Date)> {
-        let (queue_path, day) = partition.strip_suffix('/')?.rsplit_once("part_day=")?;
-        Some((QueuePath(queue_path.into()), day.parse().ok()?))
+    /// Takes the queue's two folders off the start of `path`.
+    pub fn split(path: &str) -> Option<(Self, &str)> {
+        let (end, _) = path.match_indices('/').nth(1)?;
+        let (queue_path, rest) = path.split_at(end + 1);
+        Some((QueuePath(queue_path.into()), rest))
     }
 
     pub fn as_str(&self) -> &str {
@@ -114,14 +115,16 @@ pub fn day_of(time: Timestamp) -> Date {
     Offset::UTC.to_datetime(time).date()
 }
 
-/// The time since `day` began.
-pub fn age_of(day: Date) -> SignedDuration {
-    Offset::UTC.to_datetime(Timestamp::now()).duration_since(day.into())
-}
-
-/// Sorts after a queue's keys of earlier days, and before all its others.
-pub fn day_start(queue_folder: &str, day: Date) -> String {
-    format!("{queue_folder}part_day={day}")
+/// Sorts after a queue's batches from before that Unix millisecond, and before all its others.
+pub fn boundary(queue: &QueuePath, millis: i64) -> String {
+    match millis {
+        ..=0 => format!("{MESSAGES}{}", queue.0),
+        i64::MAX => format!("{MESSAGES}{}{}", queue.0, char::MAX),
+        _ => {
+            let name = BatchName::lowest_at(millis);
+            format!("{MESSAGES}{}{name}", partition(&queue.0, name))
+        }
+    }
 }
 
 pub fn checksum(bytes: &[u8]) -> [u8; 8] {

@@ -1,16 +1,21 @@
-//! Lists batches in few round trips: queues side by side, and a long queue in ranges.
+//! Lists a queue's batches by the time of their archiving.
+
+use std::ops::Range;
 
 use itertools::Itertools;
 use jiff::Timestamp;
-use jiff::civil::Date;
 
 use super::Archive;
 use super::keys::{self, BatchKey, QueuePath};
 use crate::parallel;
 use crate::store::{Listing, Object, Page, StoreError};
 
-/// A page holds 1000 keys, which leaves a range room for some that were not expected.
-const KEYS_PER_RANGE: usize = 950;
+/// Times of archiving, in Unix milliseconds. `i64::MAX` stands for no end.
+pub type Span = Range<i64>;
+
+pub const DAY_MILLIS: i64 = 86_400_000;
+/// Enough to see past a batch that was stored late, and so expires after its neighbours.
+const OLDEST_KEYS: u16 = 100;
 
 /// A batch as the store lists it. If anything rewrites the object, it is no longer equal.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -20,21 +25,6 @@ pub struct Listed {
     pub modified: Timestamp,
 }
 
-/// A listing of which each queue's first page is in.
-pub struct Started<'a> {
-    archive: &'a Archive,
-    objects: Vec<Object>,
-    unfinished: Vec<Stretch>,
-}
-
-/// The keys of one queue past `after`, up to and including `last`.
-#[derive(Clone)]
-struct Stretch {
-    folder: String,
-    after: Option<String>,
-    last: Option<String>,
-}
-
 impl Listed {
     /// Gives back the key of an object that is no batch.
     pub fn parse(Object { key, size, modified }: Object) -> Result<Self, String> {
@@ -42,57 +32,36 @@ impl Listed {
     }
 }
 
+/// The start of the UTC day that holds `millis`.
+pub fn midnight(millis: i64) -> i64 {
+    millis.max(0) / DAY_MILLIS * DAY_MILLIS
+}
+
 impl Archive {
-    /// The folder of each queue, and the objects that lie outside them all.
-    pub fn queue_folders(&self) -> Result<Page, StoreError> {
+    /// Each queue that has a folder, and the keys of the objects that lie outside them all.
+    pub fn queues(&self) -> Result<(Vec<QueuePath>, Vec<String>), StoreError> {
         let mut found = self.store.list(Listing::shallow(keys::MESSAGES))?;
         let vhosts = std::mem::take(&mut found.folders);
         let list = |vhost: &String| self.store.list(Listing::shallow(vhost));
-        parallel::for_each(&vhosts, self.readers, list, |_, page| {
+        parallel::in_order(&vhosts, self.readers, list, |_, page| {
             page.map(|page| {
                 found.objects.extend(page.objects);
                 found.folders.extend(page.folders);
             })
         })?;
-        Ok(found)
+        let queues = found.folders.iter().map(|folder| QueuePath::of_folder(folder));
+        Ok((queues.collect(), found.objects.into_iter().map(|object| object.key).collect()))
     }
 
-    /// Starts on the queues that are `wanted`, leaving out the days before `from`.
-    pub fn start_listing(
-        &self,
-        wanted: impl Fn(&QueuePath) -> bool,
-        from: Option<Date>,
-    ) -> Result<Started<'_>, StoreError> {
-        let Page { mut objects, folders: mut queues, .. } = self.queue_folders()?;
-        queues.retain(|folder| wanted(&QueuePath::of_folder(folder)));
-
-        let start = |folder: &str| from.map(|day| keys::day_start(folder, day));
-        let first_page = |folder: &String| {
-            self.store
-                .list_page(Listing { after: start(folder).as_deref(), ..Listing::all(folder) })
-        };
-        let mut unfinished = Vec::new();
-        parallel::for_each(&queues, self.readers, first_page, |folder, page| {
-            page.map(|page| {
-                if page.resume.is_some() {
-                    let after = page.objects.last().map(|last| last.key.clone()).or(start(folder));
-                    unfinished.push(Stretch { folder: folder.clone(), after, last: None });
-                }
-                objects.extend(page.objects);
-            })
-        })?;
-        Ok(Started { archive: self, objects, unfinished })
-    }
-
-    /// Streams a listing, asking for each page only when it is needed.
-    pub fn objects<'a>(
+    /// Streams what lies among the batches of `span`, asking for each page only when it is needed.
+    pub fn objects_in<'a>(
         &'a self,
-        listing: Listing<'a>,
+        queue: &'a QueuePath,
+        span: Span,
     ) -> impl Iterator<Item = Result<Object, StoreError>> + 'a {
-        let mut next: Option<Option<String>> = Some(None);
+        let mut next = (!span.is_empty()).then_some(None);
         let pages = std::iter::from_fn(move || {
-            let resume = next.take()?;
-            let page = self.store.list_page(Listing { resume: resume.as_deref(), ..listing });
+            let page = self.page_of(queue, &span, None, next.take()?);
             Some(page.map(|page| {
                 next = page.resume.map(Some);
                 page.objects
@@ -100,50 +69,54 @@ impl Archive {
         });
         pages.flatten_ok()
     }
-}
 
-impl Started<'_> {
-    /// Returns the batches, and the keys of the other objects among them. The batches that are
-    /// `expected` only say where to split the rest; they add nothing to the result.
-    pub fn finish<'k>(
-        mut self,
-        expected: impl Iterator<Item = &'k BatchKey>,
-    ) -> Result<(Vec<Listed>, Vec<String>), StoreError> {
-        let mut expected: Vec<_> = expected.collect();
-        expected.sort_unstable_by_key(|key| (&key.queue, key.name));
-        let split = |rest: &Stretch| rest.split(&expected);
-        let stretches: Vec<_> = self.unfinished.iter().flat_map(split).collect();
-        let list = |stretch: &Stretch| stretch.list(self.archive);
-        parallel::for_each(&stretches, self.archive.readers, list, |_, objects| {
-            objects.map(|objects| self.objects.extend(objects))
+    /// The first objects of `span`, and the time before which they are all there are. That covers
+    /// the whole of their first day, because a lifecycle rule deletes a day's objects in any order.
+    pub fn oldest_in(
+        &self,
+        queue: &QueuePath,
+        span: Span,
+    ) -> Result<(Vec<Object>, i64), StoreError> {
+        let Page { mut objects, resume, .. } =
+            self.page_of(queue, &span, Some(OLDEST_KEYS), None)?;
+        if resume.is_none() {
+            return Ok((objects, span.end));
+        }
+        let times = objects.iter().filter_map(|object| BatchKey::parse(&object.key));
+        let times = times.map(|key| key.name.millis()).minmax().into_option();
+        let (first, last) = times.unwrap_or((span.start, span.start));
+        let seen = keys::boundary(queue, last);
+        objects.retain(|object| object.key < seen);
+        let end = (midnight(first) + DAY_MILLIS).min(span.end).max(last);
+        self.objects_in(queue, last..end).try_for_each(|it| it.map(|it| objects.push(it)))?;
+        Ok((objects, end))
+    }
+
+    /// The batches of every queue from `since` on.
+    pub fn batches_since(&self, since: Timestamp) -> Result<Vec<BatchKey>, StoreError> {
+        let mut batches = Vec::new();
+        let list = |queue| self.objects_in(queue, since.as_millisecond()..i64::MAX).try_collect();
+        let queues = self.queues()?.0;
+        parallel::for_each(&queues, self.readers, list, |_, objects: Result<Vec<_>, _>| {
+            objects.map(|it| batches.extend(it.iter().filter_map(|it| BatchKey::parse(&it.key))))
         })?;
-        Ok(self.objects.into_iter().map(Listed::parse).partition_result())
-    }
-}
-
-impl Stretch {
-    /// `expected` is sorted.
-    fn split(&self, expected: &[&BatchKey]) -> Vec<Stretch> {
-        let queue = QueuePath::of_folder(&self.folder);
-        let ours = &expected[..expected.partition_point(|key| key.queue <= queue)];
-        let ahead = ours.partition_point(|key| {
-            key.queue < queue || self.after.as_ref().is_some_and(|after| key.to_string() <= *after)
-        });
-        let ends = ours[ahead..].iter().skip(KEYS_PER_RANGE).step_by(KEYS_PER_RANGE);
-        let mut after = self.after.clone();
-        let stretch = |last: Option<String>| {
-            let after = std::mem::replace(&mut after, last.clone());
-            Stretch { folder: self.folder.clone(), after, last }
-        };
-        ends.map(|key| Some(key.to_string())).chain([None]).map(stretch).collect()
+        Ok(batches)
     }
 
-    fn list(&self, archive: &Archive) -> Result<Vec<Object>, StoreError> {
-        let listing = Listing { after: self.after.as_deref(), ..Listing::all(&self.folder) };
-        let is_inside = |object: &Result<Object, _>| match (object, &self.last) {
-            (Ok(object), Some(last)) => object.key <= *last,
-            _ => true,
-        };
-        archive.objects(listing).take_while(is_inside).collect()
+    fn page_of(
+        &self,
+        queue: &QueuePath,
+        span: &Span,
+        limit: Option<u16>,
+        resume: Option<String>,
+    ) -> Result<Page, StoreError> {
+        let [folder, start, end] = [0, span.start, span.end].map(|at| keys::boundary(queue, at));
+        self.store.list_page(Listing {
+            after: (span.start > 0).then_some(&start),
+            before: Some(&end),
+            limit,
+            resume: resume.as_deref(),
+            ..Listing::all(&folder)
+        })
     }
 }

@@ -92,6 +92,17 @@ impl Archive {
         Ok(())
     }
 
+    /// The one way to store a batch, after which every search finds it.
+    pub fn put_batch(&self, key: &BatchKey, content: Content) -> Result<(), StoreError> {
+        let is_marked = index::mark_if_late(self, key)?;
+        self.store.put(&key.to_string(), content)?;
+        if !is_marked {
+            // The write itself may have taken long, or shown that our clock is wrong.
+            index::mark_if_late(self, key)?;
+        }
+        Ok(())
+    }
+
     pub fn inventory(&self) -> Result<Inventory, StoreError> {
         let mut inventory = Inventory::default();
         for object in self.store.list(Listing::all(keys::MESSAGES))?.objects {
@@ -123,13 +134,13 @@ impl Archive {
     pub fn read_records(&self, key: &BatchKey, take: impl FnMut(Record)) -> Result<(), ReadError> {
         let path = key.to_string();
         let packed = self.store.read(&path, None)?;
-        batch::for_each(key, &packed, take).map_err(|cause| self.damaged(&path, cause))
+        batch::for_each(key, packed, take).map_err(|cause| self.damaged(&path, cause))
     }
 
     /// Follows an id to its object: a listing for each vhost and one for the day.
     pub fn find(&self, id: RecordId) -> Result<Option<(BatchKey, Record)>, ReadError> {
-        for folder in self.queue_folders()?.folders {
-            if let Some(key) = self.locate_in(&QueuePath::of_folder(&folder), id.batch)? {
+        for queue in self.queues()?.0 {
+            if let Some(key) = self.locate_in(&queue, id.batch)? {
                 let record = self.read_batch(&key)?.into_iter().find(|record| record.id == id);
                 return Ok(record.map(|record| (key, record)));
             }

@@ -47,6 +47,13 @@ pub struct Record {
     pub message: Message,
 }
 
+impl Delivery {
+    /// The start of the fingerprint, which rules out nearly all records as copies.
+    pub fn mark(&self) -> u64 {
+        u64::from_le_bytes(std::array::from_fn(|at| self.fingerprint.0[at]))
+    }
+}
+
 impl Place {
     pub fn named(source: SourceKind, names: [&str; 3]) -> Self {
         let [environment, vhost, dlq] = names.map(str::to_owned);
@@ -142,7 +149,7 @@ impl Record {
     pub fn parse(line: &mut [u8], likely: Option<Arc<Place>>) -> Result<Self, String> {
         let line = simdutf8::basic::from_utf8(without_view(line)).map_err(|_| "not UTF-8")?;
         // The parser's message could quote the payload.
-        let read: Parsed = serde_json::from_str(line).map_err(|_| "not a record")?;
+        let read: Parsed = sonic_rs::from_str(line).map_err(|_| "not a record")?;
         let body = match (read.body, read.body_base64, read.body_object) {
             (Some(text), None, None) => Body::Inline(text.into_bytes()),
             (None, Some(text), None) => Body::Inline(

@@ -20,7 +20,7 @@ pub fn execute(config: &Config, _: &Arguments) -> anyhow::Result<Outcome> {
     let spinner = ProgressBar::new_spinner();
     spinner.enable_steady_tick(Duration::from_millis(100));
     let tally = Indexer::new(&archive, config.archive.retention_days)
-        .update("", |tally| spinner.set_message(format!("indexed {}", records(tally.added))));
+        .sweep(|tally| spinner.set_message(format!("indexed {}", records(tally.added))));
     spinner.finish_and_clear();
     let tally = tally?;
     tally.unreadable.iter().for_each(complain);

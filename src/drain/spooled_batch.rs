@@ -9,6 +9,7 @@ use super::budget::Permit;
 use super::machine::Contents;
 use super::notice::Cause;
 use super::spool::{Spool, SpoolFile};
+use crate::archive::Archive;
 use crate::archive::batch::{self, BatchWriter};
 use crate::archive::id::RecordId;
 use crate::archive::keys::BatchKey;
@@ -16,7 +17,7 @@ use crate::archive::record::{Delivery, Place, Record};
 use crate::message::Message;
 use crate::message::diagnosis::Diagnosis;
 
-use crate::store::{Content, Store, StoreError};
+use crate::store::{Content, StoreError};
 
 /// A message that has been received whole.
 pub struct Received {
@@ -132,11 +133,16 @@ impl BatchSummary {
     }
 
     /// Blobs go first: a record must never point to something that is not there.
-    fn upload(&self, blobs: &[SpoolFile], batch: Content, store: &Store) -> Result<(), StoreError> {
+    fn upload(
+        &self,
+        blobs: &[SpoolFile],
+        batch: Content,
+        archive: &Archive,
+    ) -> Result<(), StoreError> {
         for (key, file) in self.blob_keys.iter().zip(blobs) {
-            store.put(key, Content::File(&file.path))?;
+            archive.store.put(key, Content::File(&file.path))?;
         }
-        store.put(&self.key.to_string(), batch)
+        archive.put_batch(&self.key, batch)
     }
 }
 
@@ -188,8 +194,8 @@ impl Packed {
         SpooledBatch::new(self.summary, batch, self.blobs)
     }
 
-    pub fn upload(&self, store: &Store) -> Result<(), StoreError> {
-        self.summary.upload(&self.blobs, Content::Bytes(&self.bytes), store)
+    pub fn upload(&self, archive: &Archive) -> Result<(), StoreError> {
+        self.summary.upload(&self.blobs, Content::Bytes(&self.bytes), archive)
     }
 }
 
@@ -200,8 +206,8 @@ impl SpooledBatch {
         batch
     }
 
-    pub fn upload(&self, store: &Store) -> Result<(), StoreError> {
-        self.summary.upload(&self.blobs, Content::File(&self.batch.path), store)
+    pub fn upload(&self, archive: &Archive) -> Result<(), StoreError> {
+        self.summary.upload(&self.blobs, Content::File(&self.batch.path), archive)
     }
 
     pub fn sync(&self) -> io::Result<()> {

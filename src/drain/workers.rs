@@ -137,7 +137,7 @@ impl Workers {
 
     pub fn upload(&self, (queue, id): (QueueId, BatchId), batch: Arc<SpooledBatch>) {
         submit(&self.uploaders, move |shared| {
-            let took = timed(|| batch.upload(&shared.archive.store)).inspect(|_| batch.remove());
+            let took = timed(|| batch.upload(&shared.archive)).inspect(|_| batch.remove());
             Done::Batch(queue, id, Outcome::Uploaded(took))
         });
     }
@@ -164,7 +164,7 @@ fn spool(packed: Packed, shared: &Shared) -> Outcome {
         Err(error) if shared.store_down.load(Ordering::Relaxed) => Outcome::Unspooled(error, None),
         // Dropping the messages would cost each a return, so the store gets one try first.
         Err(error) => {
-            let took = timed(|| packed.upload(&shared.archive.store)).ok();
+            let took = timed(|| packed.upload(&shared.archive)).ok();
             Outcome::Unspooled(error, took.map(|took| (packed.summary, took)))
         }
     }

@@ -69,16 +69,15 @@ impl Evaluation {
     fn test(&self, body: &[u8], variables: [&[u8]; 2]) -> Outcome {
         let part = self.projection.as_ref().and_then(|projection| projection.apply(body));
         let json = part.as_deref().unwrap_or(body);
-        let input = match serde_json::from_slice::<serde::de::IgnoredAny>(json) {
-            Ok(_) if is_too_deep(json) => {
-                return Outcome::Failed(format!(
-                    "its body is nested more than {MAX_DEPTH} levels deep"
-                ));
-            }
-            Ok(_) => parse(json),
-            Err(_) => None,
-        };
-        let input = input.unwrap_or_else(|| Val::utf8_str(body.to_vec()));
+        let is_json =
+            part.is_some() || serde_json::from_slice::<serde::de::IgnoredAny>(json).is_ok();
+        if is_json && is_too_deep(json) {
+            return Outcome::Failed(format!(
+                "its body is nested more than {MAX_DEPTH} levels deep"
+            ));
+        }
+        let input =
+            is_json.then(|| parse(json)).flatten().unwrap_or_else(|| Val::utf8_str(body.to_vec()));
         let variables =
             variables.map(|json| json.first().and_then(|_| parse(json)).unwrap_or_default());
         let outputs = self.program.run(input, variables);

@@ -17,6 +17,9 @@ use super::{Body, Message, lossy_prefix};
 /// A failure that is dated further than this after its archiving has a forged or wrong time.
 const MAX_CLOCK_LEAD: SignedDuration = SignedDuration::from_secs(60);
 
+/// The same for a broker's time, which is trusted further. Searches rely on this bound.
+pub const MAX_DEATH_LEAD: SignedDuration = SignedDuration::from_hours(24);
+
 #[derive(Clone, Debug, Default)]
 pub struct Diagnosis<'a> {
     pub properties: Properties<'a>,
@@ -119,7 +122,7 @@ impl<'a> Diagnosis<'a> {
             failure,
             origin_queue,
             origin_death,
-            time,
+            time: time.filter(|time| time.duration_since(arrival.archived_at) <= MAX_DEATH_LEAD),
             signature: None,
         })
     }
@@ -151,6 +154,11 @@ impl<'a> Diagnosis<'a> {
             true => by_broker.or(by_framework),
             false => by_framework.or(by_broker),
         }
+    }
+
+    /// If not, its time of archiving stands in, which differs between its copies.
+    pub fn is_dated(&self) -> bool {
+        self.time.is_some()
     }
 
     /// In whole seconds, like `x-death`.

@@ -42,6 +42,13 @@ pub enum SourceKind {
 }
 
 impl SourceKind {
+    /// How long it can keep a dead letter, and so how far apart two copies of one can be archived.
+    pub fn longest_stay(self) -> Option<jiff::SignedDuration> {
+        match self {
+            SourceKind::RabbitMq | SourceKind::Kafka => None,
+        }
+    }
+
     pub const ALL: [SourceKind; 2] = [SourceKind::RabbitMq, SourceKind::Kafka];
 
     pub fn name(self) -> &'static str {

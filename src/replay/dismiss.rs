@@ -127,7 +127,7 @@ impl Dismissal {
         act.parts.push(Part { to: None, ids: self.chosen.ids.clone() });
         act.end(archive, Ending::Finished)?;
         self.act = Some(act.id);
-        self.journal.pack_if_due(archive);
+
         Ok(())
     }
 }

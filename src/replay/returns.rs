@@ -9,7 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::archive::id::{BatchName, RecordId};
 use crate::archive::journal::{Destination, IdSet, Journal, Kind};
-use crate::archive::keys::{self, BatchKey};
+use crate::archive::keys::BatchKey;
 use crate::archive::record::Record;
 use crate::archive::{Archive, ReadError};
 use crate::message::amqp::properties::Properties;
@@ -147,9 +147,7 @@ impl<'a> Arrivals<'a> {
     }
 
     fn unseen(&mut self) -> Result<Vec<BatchKey>, StoreError> {
-        let started = self.archive.start_listing(|_| true, Some(keys::day_of(self.since)))?;
-        let (listed, _strays) = started.finish(std::iter::empty())?;
-        let mut batches: Vec<_> = listed.into_iter().map(|batch| batch.key).collect();
+        let mut batches = self.archive.batches_since(self.since)?;
         batches.retain(|key| self.seen.insert(key.name));
         Ok(batches)
     }

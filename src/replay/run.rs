@@ -144,12 +144,9 @@ impl Replayer {
             result.err().filter(|_| !monitor.is_cancelled()).map(|it| format!("{it:#}"));
         act.not_sent = summary.failed.unsent(true).chain(summary.skipped.unsent(false)).collect();
         act.stopped = summary.stopped.clone();
-        match self.record_end(&mut act, ending, monitor) {
-            Ok(()) => journal.pack_if_due(archive),
-            Err(error) => {
-                let harm = format!("the journal lacks {unrecorded} that were sent");
-                summary.stopped = Some(format!("{error}; {harm}, and a rerun sends those again"));
-            }
+        if let Err(error) = self.record_end(&mut act, ending, monitor) {
+            let harm = format!("the journal lacks {unrecorded} that were sent");
+            summary.stopped = Some(format!("{error}; {harm}, and a rerun sends those again"));
         }
         Ok(())
     }

@@ -8,12 +8,16 @@ use jiff::Timestamp;
 use super::content::ContentTest;
 use super::filter::{BadFilter, Filter};
 use crate::archive::id::RecordId;
-use crate::archive::index::Cause;
+use crate::archive::index::{Cause, Checked, Window};
 use crate::archive::journal::{ActId, State};
 use crate::archive::keys::QueuePath;
+use crate::archive::listing::{DAY_MILLIS, midnight};
 use crate::message::SourceKind;
 use crate::message::amqp::death::{REASONS, known_reason};
 use crate::message::signature::Signature;
+
+/// How far before `--archived-since` to look for the first copy of a message.
+const LOOK_BACK_MILLIS: i64 = DAY_MILLIS;
 
 pub struct Criteria {
     /// The times of death that match, in Unix seconds.
@@ -43,7 +47,7 @@ impl Criteria {
         let mut message_ids = filter.message_id.clone();
         message_ids.sort_unstable();
         Ok(Criteria {
-            deaths: next_second(since)..next_second(until),
+            deaths: filter.since.map_or(i64::MIN, |_| next_second(since))..next_second(until),
             archived_since: filter.archived_since.map_or(Timestamp::MIN, |time| time.0),
             sources: filter.source.clone(),
             vhost: Names::new("--vhost", &filter.vhost)?,
@@ -57,6 +61,17 @@ impl Criteria {
             acts: filter.act.clone(),
             content: ContentTest::new(filter)?,
         })
+    }
+
+    /// What a search must read. One to act on sees its batches in the store itself.
+    pub fn window(&self, is_for_acting: bool) -> Window {
+        let checked = match (is_for_acting, &self.ids[..]) {
+            (false, _) => Checked::None,
+            (true, []) => Checked::All,
+            (true, ids) => Checked::These(ids.iter().map(|id| id.batch).collect()),
+        };
+        let archived_from = midnight(self.archived_since.as_millisecond() - LOOK_BACK_MILLIS);
+        Window { archived_from, deaths: self.deaths.clone(), checked }
     }
 
     pub fn may_be_in(&self, queue: &QueuePath) -> bool {

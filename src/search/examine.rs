@@ -1,5 +1,6 @@
 //! Applies the criteria to one block, reading no more of it than they need.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 use foldhash::HashSet;
@@ -61,12 +62,15 @@ impl Part {
         let mut builder = BlockBuilder::new(false);
         let mut passed = Vec::new();
         archive.for_each_record(&batch.key, |record| {
-            builder.push(batch, record);
             if let Some(test) = &criteria.content {
                 let is_whole = record.message.blobs().next().is_none();
                 let tested = is_whole.then(|| test.apply(archive, record).ok()).flatten();
                 // What is undecodable is tested again, and counted, if the other filters admit it.
                 passed.push(tested.filter(|it| !it.is_undecodable).map(|it| it.passes));
+            }
+            match passed.last() {
+                Some(Some(false)) => builder.pass_over(batch, record),
+                _ => builder.push(batch, record),
             }
         })?;
         Ok(Part { block: builder.finish().into(), passed })
@@ -118,7 +122,8 @@ impl<'a> Examiner<'a> {
 
     fn admits_batch(&self, member: &Member) -> bool {
         let name = member.batch.key.name;
-        name.time() >= self.criteria.archived_since
+        member.is_present
+            && name.time() >= self.criteria.archived_since
             && (self.ids.is_empty() || self.batches.contains(&name))
     }
 
@@ -196,11 +201,11 @@ impl<'a> Examiner<'a> {
         let mut hits = Vec::with_capacity(verdicts.iter().filter(|it| is_in(it)).count());
         let mut rows = summary.rows.iter().zip(verdicts);
         for member in &block.members {
-            let batch = Arc::new(member.batch.key.clone());
+            let batch = LazyCell::new(|| Arc::new(member.batch.key.clone()));
             let matches = member.ids().zip(rows.by_ref()).filter(|(_, (_, it))| is_in(it));
             hits.extend(matches.map(|(id, (row, _))| Hit {
                 id,
-                batch: batch.clone(),
+                batch: Arc::clone(&batch),
                 cause: summary.causes[row.cause].clone(),
                 died_at: Timestamp::from_second(row.died_at).unwrap_or_default(),
                 message_id: row.message_id.filter(|_| self.message_ids).map(Box::from),

@@ -39,8 +39,8 @@ pub struct Folded {
 }
 
 impl RepeatedMarks {
-    pub fn among<'a>(blocks: impl Iterator<Item = &'a Block> + Clone) -> Self {
-        let marks = blocks.flat_map(|block| &block.marks).copied();
+    pub fn among<'a>(marks: impl Iterator<Item = &'a u64> + Clone) -> Self {
+        let marks = marks.copied();
         // Marks are random, so a table of eight bits for each leaves few that need a second look.
         let slots = (marks.clone().count() * 8).next_power_of_two().max(64);
         let mut taken = vec![0u64; slots / 64];
@@ -66,6 +66,10 @@ impl RepeatedMarks {
         self.0.is_empty()
     }
 
+    pub fn contains(&self, mark: u64) -> bool {
+        self.0.contains(&mark)
+    }
+
     pub fn lookalikes_in(
         &self,
         archive: &Archive,
@@ -79,7 +83,7 @@ impl RepeatedMarks {
         for member in &block.members {
             let batch = Arc::new(member.batch.key.clone());
             for (id, (mark, delivery)) in member.ids().zip(records.by_ref()) {
-                if self.0.contains(mark) {
+                if member.is_present && self.0.contains(mark) {
                     lookalikes.push(Lookalike { line: id.line, batch: batch.clone(), delivery });
                 }
             }
@@ -93,7 +97,7 @@ impl Lookalike {
         Lookalike { line: record.id.line, batch: batch.clone(), delivery: record.delivery.clone() }
     }
 
-    pub fn id(&self) -> RecordId {
+    fn id(&self) -> RecordId {
         RecordId { batch: self.batch.name, line: self.line }
     }
 
@@ -137,14 +141,18 @@ impl Folded {
     }
 
     /// Where the journal names a copy that is not `here`, those that are keep its id.
-    pub fn recall(
+    pub fn recall<'k>(
         &mut self,
         doubts: &mut Doubts,
         journal: &Journal,
-        here: &HashMap<BatchName, &BatchKey>,
+        here: impl Iterator<Item = &'k BatchKey>,
         unreadable: &mut Vec<ReadError>,
     ) {
-        for copies in journal.acts().flat_map(|act| &act.copies) {
+        let stored_twice = || journal.acts().flat_map(|act| &act.copies);
+        let named: HashSet<_> = stored_twice().flatten().map(|id| id.batch).collect();
+        let here = here.filter(|key| named.contains(&key.name));
+        let here: HashMap<_, _> = here.map(|key| (key.name, key)).collect();
+        for copies in stored_twice() {
             let [named, others @ ..] = &copies[..] else { continue };
             for &heir in others.iter().filter(|_| !here.contains_key(&named.batch)) {
                 let Some(&neighbour) = here.get(&heir.batch) else { continue };

@@ -24,7 +24,7 @@ use crate::archive::record::Record;
 use crate::archive::{Archive, ReadError};
 use criteria::Criteria;
 pub use filter::{BadFilter, Filter};
-pub use folding::{Folded, Lookalike};
+pub use folding::{Folded, Lookalike, RepeatedMarks};
 pub use hit::Hit;
 pub use hit_reader::HitReader;
 pub use moment::Moment;

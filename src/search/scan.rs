@@ -1,29 +1,36 @@
-//! Runs a search: lists the archive, folds copies, and examines each block.
+//! Runs a search, a few queues at a time: finds their batches, folds copies, and examines each block.
 
 use std::borrow::Cow;
 
-use jiff::SignedDuration;
-use jiff::civil::Date;
+use foldhash::HashSet;
+use itertools::Itertools;
 
 use super::examine::{Examiner, Part};
 use super::folding::{Folded, RepeatedMarks};
 use super::uncertainty::{Uncertain, Unseen};
 use super::{Coverage, Hit, Search};
-use crate::archive::index::Catalog;
+use crate::archive::index::{Catalog, QueueIndexes, Window};
 use crate::archive::journal::Journal;
 use crate::archive::listing::Listed;
 use crate::archive::receipt::Doubts;
 use crate::archive::record::Record;
 use crate::archive::{ReadError, keys};
 use crate::parallel;
+use crate::store::StoreError;
 
-/// How far before `--archived-since` to look for the first copy of a message.
-const LOOK_BACK: SignedDuration = SignedDuration::from_hours(24);
 /// For the whole records that wait to be handed over.
 const RECORD_BUDGET_BYTES: u64 = 48 << 20;
+/// For the unindexed batches that are being read, as they are stored.
+const BATCH_BUDGET_BYTES: u64 = 12 << 20;
+/// For the heads of the indexes of the queues that are searched together.
+const HEAD_BUDGET_BYTES: u64 = 6 << 20;
+/// The fewest requests that one queue keeps in flight.
+const QUEUE_READERS: usize = 4;
 
 struct Scan<'a> {
     search: &'a Search<'a>,
+    journal: &'a Journal,
+    window: Window,
     coverage: Coverage,
     unreadable_batches: Vec<keys::BatchKey>,
     done: u64,
@@ -36,41 +43,44 @@ pub fn run(
     take: &mut dyn FnMut(Hit, Option<&Record>),
 ) -> Result<Coverage, ReadError> {
     let archive = search.archive;
-    let criteria = &search.criteria;
     let given = search.journal;
-    let from = criteria.archived_since.checked_sub(LOOK_BACK).ok();
-    let from = from.filter(|time| time.as_second() > 0).map(keys::day_of);
-    let (catalog, journal) = parallel::both(
-        || Catalog::load(archive, |queue| criteria.may_be_in(queue), from),
+    let (found, journal) = parallel::both(
+        {
+            let criteria = &search.criteria;
+            move || {
+                let (all, strays) = archive.queues()?;
+                let wanted = all.iter().filter(|it| criteria.may_be_in(it)).cloned().collect_vec();
+                let indexes = QueueIndexes::to_search(archive, &wanted, wanted.len() == all.len());
+                Ok::<_, StoreError>((indexes, strays))
+            }
+        },
         || given.map_or_else(|| Journal::load(archive).map(Cow::Owned), |it| Ok(Cow::Borrowed(it))),
     );
-    let Catalog { blocks, unindexed, strays, bypassed } = catalog?;
+    let ((queues, unlisted), strays) = found?;
     let journal = journal?;
 
     let strays = strays.iter().map(|key| archive.stray(key));
-    let unreadable = strays.chain(journal.unreadable.iter().cloned()).collect();
-    let coverage = Coverage { unreadable, undecodable: 0, bypassed_indexes: bypassed };
-    let total = blocks.iter().map(|block| block.records() as u64).sum();
-    let mut scan = Scan { search, coverage, unreadable_batches: Vec::new(), done: 0, total };
-    let mut parts: Vec<_> = blocks.into_iter().map(Part::indexed).collect();
-    parts.extend(scan.read_unindexed(&unindexed)?);
-    let folded = scan.fold(&mut parts, &journal, from)?;
-    let examiner = Examiner::new(search, &journal, &folded, with_records);
-    let largest = parts.iter().map(|part| part.block.inline_bytes).max().unwrap_or(0);
-    let readers = match with_records {
-        true => ((RECORD_BUDGET_BYTES / largest.max(1)) as usize).clamp(2, archive.readers),
-        false => archive.readers,
+    let coverage = Coverage {
+        unreadable: strays.chain(journal.unreadable.iter().cloned()).collect(),
+        undecodable: 0,
+        bypassed_indexes: unlisted.into_iter().map(ReadError::from).collect(),
     };
-    let examine = |part: &Part| examiner.examine(part);
-    scan.for_each_part(&mut parts, readers, examine, |scan, part, findings| {
-        scan.coverage.unreadable.extend(findings.unreadable);
-        scan.coverage.undecodable += findings.undecodable;
-        let mut records = findings.records.iter();
-        findings.hits.into_iter().for_each(|hit| take(hit, records.next()));
-        if part.block.is_stored() {
-            scan.advance(part.block.records() as u64);
-        }
-    })?;
+    let window = search.criteria.window(search.is_for_acting);
+    let total = queues.iter().map(|queue| queue.weight(&window).records).sum();
+    let unreadable_batches = Vec::new();
+    let mut scan =
+        Scan { search, journal: &journal, window, coverage, unreadable_batches, done: 0, total };
+    let mut rest = &queues[..];
+    while !rest.is_empty() {
+        let mut bytes = 0;
+        let fitting = rest.iter().take_while(|queue| {
+            bytes += queue.weight(&scan.window).head_bytes;
+            bytes <= HEAD_BUDGET_BYTES
+        });
+        let together;
+        (together, rest) = rest.split_at(fitting.count().max(1));
+        scan.search_queues(together, with_records, take)?;
+    }
     let mut coverage = scan.coverage;
     for errors in [&mut coverage.unreadable, &mut coverage.bypassed_indexes] {
         errors.sort_by_cached_key(ToString::to_string);
@@ -80,13 +90,85 @@ pub fn run(
 }
 
 impl Scan<'_> {
+    /// All the copies of a message are in one queue, so any queues can be searched by themselves.
+    fn search_queues(
+        &mut self,
+        queues: &[QueueIndexes],
+        with_records: bool,
+        take: &mut dyn FnMut(Hit, Option<&Record>),
+    ) -> Result<(), ReadError> {
+        let Search { archive, criteria, .. } = self.search;
+        self.total -= queues.iter().map(|queue| queue.weight(&self.window).records).sum::<u64>();
+        let mut parts = Vec::new();
+        let wanted = queues.iter().map(|queue| (queue, self.window.clone())).collect_vec();
+        self.load(&wanted, &mut parts)?;
+
+        let blocks = parts.iter().map(|part| &part.block);
+        let in_question = blocks.filter(|block| {
+            block.has_undated_copies && criteria.admits_deaths(block.deaths.0, block.deaths.1)
+        });
+        let in_question: HashSet<_> = in_question.map(|block| block.queue().clone()).collect();
+        let wider = queues.iter().filter(|it| in_question.contains(&it.queue));
+        let wider = wider.filter_map(|it| Some((it, self.window.for_first_copies(&it.queue)?)));
+        self.load(&wider.collect_vec(), &mut parts)?;
+
+        let folded = self.fold(&mut parts)?;
+        let examiner = Examiner::new(self.search, self.journal, &folded, with_records);
+        let largest = parts.iter().map(|part| part.block.inline_bytes).max().unwrap_or(0);
+        let readers = match with_records {
+            true => ((RECORD_BUDGET_BYTES / largest.max(1)) as usize).clamp(2, archive.readers),
+            false => archive.readers,
+        };
+        let examine = |part: &Part| examiner.examine(part);
+        self.for_each_part(&mut parts, readers, examine, |scan, part, findings| {
+            scan.coverage.unreadable.extend(findings.unreadable);
+            scan.coverage.undecodable += findings.undecodable;
+            let mut records = findings.records.iter();
+            findings.hits.into_iter().for_each(|hit| take(hit, records.next()));
+            if part.block.is_stored() {
+                scan.advance(part.block.records() as u64);
+            }
+        })
+    }
+
+    /// Adds what `parts` lacks of each queue's window.
+    fn load(
+        &mut self,
+        wanted: &[(&QueueIndexes, Window)],
+        parts: &mut Vec<Part>,
+    ) -> Result<(), ReadError> {
+        if wanted.is_empty() {
+            return Ok(());
+        }
+        let archive = self.search.archive;
+        let known = parts.iter().flat_map(|part| part.block.present()).map(|it| &it.batch.key);
+        let known = known.chain(&self.unreadable_batches).map(|key| key.name).collect();
+        let readers = (archive.readers / wanted.len()).max(QUEUE_READERS);
+        let load = |(queue, window): &(&_, _)| Catalog::load(archive, queue, window, readers);
+        let mut unindexed = Vec::new();
+        parallel::for_each(wanted, archive.readers, load, |_, catalog| {
+            let mut catalog = catalog?;
+            catalog.without(&known);
+            self.coverage.unreadable.extend(catalog.strays.iter().map(|key| archive.stray(key)));
+            self.coverage.bypassed_indexes.extend(catalog.bypassed);
+            self.total += catalog.blocks.iter().map(|block| block.records() as u64).sum::<u64>();
+            parts.extend(catalog.blocks.into_iter().map(Part::indexed));
+            unindexed.extend(catalog.unindexed);
+            self.search.check_running()
+        })?;
+        parts.extend(self.read_unindexed(&unindexed)?);
+        Ok(())
+    }
+
     fn read_unindexed(&mut self, batches: &[Listed]) -> Result<Vec<Part>, ReadError> {
         let archive = self.search.archive;
         let criteria = &self.search.criteria;
         self.total += batches.iter().map(|batch| u64::from(batch.key.records)).sum::<u64>();
         let mut parts = Vec::new();
         let read = |batch| Part::read(archive, criteria, batch);
-        parallel::for_each(batches, archive.readers, read, |batch, part| {
+        let largest = batches.iter().map(|batch| batch.size).max().unwrap_or(0);
+        let readers = ((BATCH_BUDGET_BYTES / largest.max(1)) as usize).max(2 * parallel::cores());
+        parallel::for_each(batches, readers.min(archive.readers), read, |batch, part| {
             match part {
                 Ok(part) => parts.push(part),
                 Err(error) => {
@@ -102,14 +184,9 @@ impl Scan<'_> {
 
     /// Copies are folded before any filter applies, so that a message is the same message, in the
     /// same state, whatever selects it.
-    fn fold(
-        &mut self,
-        parts: &mut Vec<Part>,
-        journal: &Journal,
-        from: Option<Date>,
-    ) -> Result<(Folded, Uncertain), ReadError> {
-        let archive = self.search.archive;
-        let repeated = RepeatedMarks::among(parts.iter().map(|part| &*part.block));
+    fn fold(&mut self, parts: &mut Vec<Part>) -> Result<(Folded, Uncertain), ReadError> {
+        let (archive, journal) = (self.search.archive, self.journal);
+        let repeated = RepeatedMarks::among(parts.iter().flat_map(|part| &part.block.marks));
         let mut lookalikes = Vec::new();
         if !repeated.is_empty() {
             let read = |part: &Part| repeated.lookalikes_in(archive, &part.block);
@@ -120,17 +197,14 @@ impl Scan<'_> {
         let doubts = &mut Doubts::new(archive);
         let errors = &mut self.coverage.unreadable;
         let mut folded = Folded::new(doubts, lookalikes, errors);
-        let members = parts.iter().flat_map(|part| &part.block.members);
-        let here = members.map(|member| (member.batch.key.name, &member.batch.key)).collect();
-        folded.recall(doubts, journal, &here, errors);
+        let here = parts.iter().flat_map(|part| part.block.present());
+        folded.recall(doubts, journal, here.map(|member| &member.batch.key), errors);
         if !self.search.is_for_acting {
             return Ok((folded, Uncertain::default()));
         }
         let blocks: Vec<_> = parts.iter().map(|part| part.block.clone()).collect();
         let mut unseen = Unseen::new(archive, journal, &self.unreadable_batches);
-        if let Some(from) = from {
-            unseen.add_hidden(&blocks, from, doubts, errors);
-        }
+        unseen.add_hidden(&blocks, self.window.archived_from, doubts, errors);
         let mut uncertain = unseen.copies_in(&blocks, doubts);
         uncertain.unreadable.merge(&folded.undecided);
         Ok((folded, uncertain))
@@ -164,7 +238,7 @@ impl Scan<'_> {
             let mut batches = Vec::new();
             for (part, failed) in waiting.into_iter().zip(failed) {
                 match failed {
-                    true => batches.extend(part.block.members.iter().map(|one| one.batch.clone())),
+                    true => batches.extend(part.block.present().map(|one| one.batch.clone())),
                     false => parts.push(part),
                 }
             }

@@ -7,12 +7,11 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
-use jiff::civil::Date;
 
 use crate::archive::id::{BatchName, RecordId};
 use crate::archive::index::Block;
 use crate::archive::journal::{IdSet, Journal, State};
-use crate::archive::keys::{self, BatchKey, QueuePath};
+use crate::archive::keys::{BatchKey, QueuePath};
 use crate::archive::receipt::Doubts;
 use crate::archive::{Archive, ReadError};
 use crate::message::fingerprint::Fingerprint;
@@ -60,16 +59,16 @@ impl<'a> Unseen<'a> {
         unseen
     }
 
-    /// Looks into the days before `from`, but only at the few batches that are in doubt.
+    /// Looks into the time before the Unix millisecond `from`, but only at the few batches that are in doubt.
     pub fn add_hidden(
         &mut self,
         blocks: &[Arc<Block>],
-        from: Date,
+        from: i64,
         doubts: &mut Doubts,
         errors: &mut Vec<ReadError>,
     ) {
-        let queues = blocks.iter().map(|block| &block.members[0].batch.key.queue).unique();
-        let earlier = self.journal.batches().filter(|&name| keys::day(name) < from).collect_vec();
+        let queues = blocks.iter().map(|block| block.queue()).unique();
+        let earlier = self.journal.batches().filter(|name| name.millis() < from).collect_vec();
         for (queue, &name) in queues.cartesian_product(&earlier) {
             if name.may_be_in(queue.as_str())
                 && let Err(error) = self.read_hidden(queue, name, doubts)
@@ -103,7 +102,7 @@ impl<'a> Unseen<'a> {
         let mut may_be_in_doubt =
             |queue: &QueuePath, name| doubts.in_doubt(queue, name).unwrap_or(true);
         for block in blocks {
-            let queue = &block.members[0].batch.key.queue;
+            let queue = block.queue();
             let unreadable = self.unreadable.get(queue).map_or(&[][..], Vec::as_slice);
             if unreadable.is_empty() && self.hidden.is_empty() {
                 continue;

@@ -1,25 +1,32 @@
 //! Counts the open messages, cheaply enough for the daemon.
 //!
-//! The listing and the journal give the count. Batches are read only where a message that was
-//! replayed or dismissed may have been stored again, since its copy would look open for ever.
+//! A queue is counted again only when something shows that it has changed, and mostly only for its
+//! last days. No message is interpreted here, since one of them may be what crashes the daemon.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use jiff::{SignedDuration, Timestamp};
+use itertools::Itertools;
+use jiff::Timestamp;
 
 use crate::archive::id::{BatchName, RecordId};
-use crate::archive::journal::{IdSet, Journal, State};
-use crate::archive::keys::{BatchKey, MESSAGES, QueuePath};
+use crate::archive::index::{Catalog, QueueIndexes, Window, closed_before};
+use crate::archive::journal::{ActId, IdSet, Journal, State};
+use crate::archive::keys::{BatchKey, QueuePath};
 use crate::archive::receipt::Doubts;
 use crate::archive::{Archive, ReadError};
-use crate::message::fingerprint::Fingerprint;
-use crate::search::{Folded, Lookalike};
-use crate::store::Listing;
+use crate::search::{Folded, Lookalike, RepeatedMarks};
+use crate::store::ErrorKind;
 
-/// A batch that has no receipt by this age is not going to get one.
-const RECEIPT_DEADLINE: SignedDuration = SignedDuration::from_hours(1);
+/// Every so many counts it looks for new queues, and counts those that have no index.
+const COUNTS_PER_LOOK: u64 = 12;
+/// Every so many counts it forgets what it knows, for what others did and left no trace of.
+const COUNTS_PER_RESET: u64 = 288;
+/// How much of a queue's unindexed batches one count reads to find copies. The rest waits.
+const READ_BATCHES: usize = 200;
+const READ_BYTES: u64 = 2 << 20;
+const READERS: usize = 2;
 
 /// By source, vhost and DLQ.
 pub type Backlog = BTreeMap<QueueName, Open>;
@@ -32,144 +39,193 @@ pub struct Open {
     pub oldest: Option<Timestamp>,
 }
 
-/// It keeps what it has read, so that a count asks only for what is new.
 #[derive(Default)]
 pub struct Counter {
+    counts: u64,
     journal: Journal,
-    in_doubt: HashMap<BatchName, bool>,
-    queues: HashMap<QueuePath, Suspects>,
+    /// How many messages each act had handled at the last count.
+    acts: HashMap<ActId, u64>,
+    queues: BTreeMap<QueuePath, Queue>,
 }
 
-/// The records of one queue that may be copies of one another.
 #[derive(Default)]
-struct Suspects {
-    /// The batches that the journal names and whose acknowledgement is in doubt.
-    sources: Vec<BatchName>,
-    fingerprints: HashSet<Fingerprint>,
-    /// Of each batch that has been read, the records with one of those fingerprints.
-    lookalikes: HashMap<BatchName, Vec<Lookalike>>,
+struct Queue {
+    /// As they were at its last count. `None` asks for a count of all its days.
+    indexes: Option<QueueIndexes>,
+    has_news: bool,
+    has_batches: bool,
+    /// The Unix millisecond that parts `earlier` from `recent`.
+    boundary: i64,
+    earlier: Open,
+    recent: Open,
+    /// The records that the last count of all days found to be copies.
+    copies: IdSet,
+    /// Of the unindexed batches that have been read.
+    marks: HashMap<BatchName, Vec<u64>>,
 }
 
 impl Counter {
-    pub fn count(&mut self, archive: &Archive) -> anyhow::Result<Backlog> {
+    /// `written` are the queues that this daemon has stored a batch of since the last call.
+    pub fn count(
+        &mut self,
+        archive: &Archive,
+        written: BTreeSet<QueuePath>,
+    ) -> anyhow::Result<Backlog> {
+        written.into_iter().for_each(|path| self.queues.entry(path).or_default().has_news = true);
+        if self.counts.is_multiple_of(COUNTS_PER_RESET) {
+            self.journal = Journal::default();
+            self.queues.values_mut().for_each(|queue| queue.indexes = None);
+        }
         self.journal.refresh(archive)?;
         if let Some(error) = self.journal.unreadable.first() {
             return Err(error.clone().into());
         }
-        let mut backlog = Backlog::new();
-        // The listing is sorted by queue, so only one queue's keys are held at a time.
-        let mut batches: Vec<BatchKey> = Vec::new();
-        for object in archive.objects(Listing::all(MESSAGES)) {
-            let Some(batch) = BatchKey::parse(&object?.key) else { continue };
-            if batches.first().is_some_and(|first| first.queue != batch.queue) {
-                backlog.extend(self.count_queue(archive, &std::mem::take(&mut batches))?);
-            }
-            let queue = batches.first().map_or(batch.queue, |first| first.queue.clone());
-            batches.push(BatchKey { queue, ..batch });
+        self.note_acts();
+        let is_looking = self.counts.is_multiple_of(COUNTS_PER_LOOK);
+        let mut paths = Vec::from_iter(self.queues.keys().cloned());
+        if is_looking {
+            paths.extend(archive.queues()?.0);
         }
-        backlog.extend(self.count_queue(archive, &batches)?);
-        Ok(backlog)
-    }
-
-    fn count_queue(
-        &mut self,
-        archive: &Archive,
-        batches: &[BatchKey],
-    ) -> Result<Option<(QueueName, Open)>, ReadError> {
-        let Some([vhost, dlq]) = batches.first().and_then(|it| it.queue.names()) else {
-            return Ok(None);
-        };
-        let mut open = self.open_in(batches, &IdSet::default());
-        if open.messages > 0 {
-            let copies = self.copies_in(archive, batches)?;
-            open = self.open_in(batches, &copies);
-        }
-        Ok(Some(((batches[0].queue.source(), vhost, dlq), open)))
-    }
-
-    fn open_in(&self, batches: &[BatchKey], copies: &IdSet) -> Open {
-        let mut open = Open::default();
-        for batch in batches {
-            let messages = self.open_ids(batch).filter(|&id| !copies.contains(id)).count() as u64;
-            open.messages += messages;
-            if messages > 0 {
-                open.oldest = open.oldest.into_iter().chain([batch.name.time()]).min();
+        let paths = paths.into_iter().sorted().dedup().collect_vec();
+        for indexes in QueueIndexes::to_search(archive, &paths, true).0 {
+            let queue = self.queues.entry(indexes.queue.clone()).or_default();
+            queue.has_news |= queue.indexes.as_ref() != Some(&indexes);
+            queue.indexes.take_if(|known| {
+                !known.agrees_before(&indexes, queue.boundary) || is_looking && indexes.is_empty()
+            });
+            if queue.has_news || queue.indexes.is_none() {
+                queue.count(archive, &self.journal, indexes)?;
             }
         }
-        open
+        self.counts += 1;
+        let counted = self.queues.iter().filter(|(_, queue)| queue.has_batches);
+        let counted = counted.filter_map(|(path, Queue { earlier, recent, .. })| {
+            let [vhost, dlq] = path.names()?;
+            let messages = earlier.messages + recent.messages;
+            Some((
+                (path.source(), vhost, dlq),
+                Open { messages, oldest: earlier.oldest.or(recent.oldest) },
+            ))
+        });
+        Ok(counted.collect())
     }
 
-    fn open_ids(&self, batch: &BatchKey) -> impl Iterator<Item = RecordId> {
-        let is_untouched = !self.journal.mentions_batch(batch.name);
-        let ids = (1..=batch.records).map(|line| RecordId { batch: batch.name, line });
-        ids.filter(move |&id| is_untouched || self.journal.state(&[id]) == State::Open)
-    }
-
-    /// The records that are no open message of their own, by the rules of a search.
-    fn copies_in(&mut self, archive: &Archive, batches: &[BatchKey]) -> Result<IdSet, ReadError> {
-        let mut doubts = Doubts::new(archive);
-        let mut sources = Vec::new();
-        for batch in batches.iter().filter(|batch| self.journal.mentions_batch(batch.name)) {
-            let known = self.in_doubt.get(&batch.name).copied();
-            let in_doubt = known.map_or_else(|| doubts.in_doubt(&batch.queue, batch.name), Ok)?;
-            if !in_doubt || Timestamp::now() > batch.name.time() + RECEIPT_DEADLINE {
-                self.in_doubt.insert(batch.name, in_doubt);
+    /// Marks the queues in which an act has changed something.
+    fn note_acts(&mut self) {
+        for act in self.journal.acts() {
+            let done = act.overview().done;
+            if self.acts.insert(act.id, done) == Some(done) {
+                continue;
             }
-            sources.extend(in_doubt.then_some(batch));
-        }
-        let queue = &batches[0].queue;
-        let mut suspects = self.queues.remove(queue).unwrap_or_default();
-        if !suspects.sources.iter().eq(sources.iter().map(|batch| &batch.name)) {
-            suspects = Suspects::of(archive, &sources)?;
-        }
-        let mut lookalikes = Vec::new();
-        for batch in batches.iter().filter(|_| !sources.is_empty()) {
-            if self.open_ids(batch).next().is_some() || suspects.sources.contains(&batch.name) {
-                lookalikes.extend_from_slice(suspects.lookalikes_in(archive, batch)?);
+            for (path, queue) in self.queues.iter_mut().filter(|it| it.1.indexes.is_some()) {
+                let batches = act.parts.iter().flat_map(|part| part.ids.batches());
+                if let Some(first) = batches.filter(|name| name.may_be_in(path.as_str())).min() {
+                    queue.has_news = true;
+                    queue.indexes.take_if(|_| first.millis() < queue.boundary);
+                }
             }
         }
-        self.queues.insert(queue.clone(), suspects);
-
-        let named = self.journal.acts().flat_map(|act| &act.copies).flatten().copied();
-        let ids: Vec<_> = lookalikes.iter().map(Lookalike::id).chain(named).collect();
-        let mut errors = Vec::new();
-        let mut folded = Folded::new(&mut doubts, lookalikes, &mut errors);
-        let here = batches.iter().map(|batch| (batch.name, batch)).collect();
-        folded.recall(&mut doubts, &self.journal, &here, &mut errors);
-        let is_copy = |&id: &RecordId| {
-            folded.original(id) != id || folded.state(&self.journal, id) != State::Open
-        };
-        errors.pop().map_or_else(|| Ok(ids.into_iter().filter(is_copy).collect()), Err)
     }
 }
 
-impl Suspects {
-    fn of(archive: &Archive, sources: &[&BatchKey]) -> Result<Self, ReadError> {
-        let mut suspects = Suspects::default();
-        for batch in sources {
-            suspects.sources.push(batch.name);
-            archive.for_each_record(batch, |record| {
-                suspects.fingerprints.insert(record.delivery.fingerprint);
-            })?;
-        }
-        Ok(suspects)
-    }
-
-    fn lookalikes_in(
+impl Queue {
+    fn count(
         &mut self,
         archive: &Archive,
-        batch: &BatchKey,
-    ) -> Result<&[Lookalike], ReadError> {
-        if !self.lookalikes.contains_key(&batch.name) {
-            let key = Arc::new(batch.clone());
-            let mut lookalikes = Vec::new();
-            archive.for_each_record(batch, |record| {
-                if self.fingerprints.contains(&record.delivery.fingerprint) {
-                    lookalikes.push(Lookalike::of(&key, record));
-                }
-            })?;
-            self.lookalikes.insert(batch.name, lookalikes);
+        journal: &Journal,
+        indexes: QueueIndexes,
+    ) -> Result<(), ReadError> {
+        let in_full = self.indexes.is_none();
+        let window =
+            Window { archived_from: if in_full { 0 } else { self.boundary }, ..Window::EVERYTHING };
+        let catalog = Catalog::load(archive, &indexes, &window, READERS)?;
+        let indexed = catalog.blocks.iter().flat_map(|block| block.present());
+        let batches =
+            indexed.map(|member| &member.batch).chain(&catalog.unindexed).map(|it| &it.key);
+        let has_all_marks = self.read_marks(archive, &catalog, window.archived_from)?;
+        let mut errors = Vec::new();
+        let mut doubts = Doubts::new(archive);
+        let mut folded = Folded::new(&mut doubts, self.lookalikes(archive, &catalog)?, &mut errors);
+        folded.recall(&mut doubts, journal, batches.clone(), &mut errors);
+        errors.pop().map_or(Ok(()), Err)?;
+
+        if in_full {
+            (self.boundary, self.has_batches) = (closed_before(archive), false);
+            (self.earlier, self.copies) = Default::default();
         }
-        Ok(&self.lookalikes[&batch.name])
+        self.recent = Open::default();
+        for batch in batches {
+            self.has_batches = true;
+
+            let is_recent = batch.name.millis() >= self.boundary;
+            let open = if is_recent { &mut self.recent } else { &mut self.earlier };
+            for id in (1..=batch.records).map(|line| RecordId { batch: batch.name, line }) {
+                if folded.original(id) != id {
+                    self.copies.insert(id);
+                } else if folded.state(journal, id) == State::Open && !self.copies.contains(id) {
+                    open.messages += 1;
+                    open.oldest = open.oldest.into_iter().chain([batch.name.time()]).min();
+                }
+            }
+        }
+        self.has_news = !has_all_marks;
+        self.indexes = (has_all_marks || !in_full).then_some(indexes);
+        Ok(())
+    }
+
+    /// Returns whether it has now read every unindexed batch of `catalog`, which starts at `from`.
+    fn read_marks(
+        &mut self,
+        archive: &Archive,
+        catalog: &Catalog,
+        from: i64,
+    ) -> Result<bool, ReadError> {
+        let unindexed: HashSet<_> = catalog.unindexed.iter().map(|it| it.key.name).collect();
+        self.marks.retain(|name, _| name.millis() < from || unindexed.contains(name));
+        let unread =
+            catalog.unindexed.iter().rev().filter(|it| !self.marks.contains_key(&it.key.name));
+        let mut bytes = 0;
+        for (count, batch) in unread.collect_vec().into_iter().enumerate() {
+            if count == READ_BATCHES || bytes > READ_BYTES {
+                return Ok(false);
+            }
+            bytes += batch.size;
+            let mut marks = Vec::with_capacity(batch.key.records as usize);
+            match archive.for_each_record(&batch.key, |record| marks.push(record.delivery.mark())) {
+                Err(ReadError::Store(error)) if error.kind == ErrorKind::Transient => {
+                    return Err(error.into());
+                }
+                // Its messages count all the same.
+                Err(_) => marks.clear(),
+                Ok(()) => {}
+            }
+            self.marks.insert(batch.key.name, marks);
+        }
+        Ok(true)
+    }
+
+    fn lookalikes(
+        &self,
+        archive: &Archive,
+        catalog: &Catalog,
+    ) -> Result<Vec<Lookalike>, ReadError> {
+        let read = catalog
+            .unindexed
+            .iter()
+            .filter_map(|it| Some((&it.key, self.marks.get(&it.key.name)?)));
+        let indexed = catalog.blocks.iter().flat_map(|block| &block.marks);
+        let repeated = RepeatedMarks::among(indexed.chain(read.clone().flat_map(|it| it.1)));
+        let mut lookalikes = Vec::new();
+        for block in &catalog.blocks {
+            lookalikes.extend(repeated.lookalikes_in(archive, block)?);
+        }
+        for (key, _) in read.filter(|it| it.1.iter().any(|&mark| repeated.contains(mark))) {
+            let key: Arc<BatchKey> = key.clone().into();
+            archive.for_each_record(&key, |record| {
+                let is_alike = repeated.contains(record.delivery.mark());
+                lookalikes.extend(is_alike.then(|| Lookalike::of(&key, record)));
+            })?;
+        }
+        Ok(lookalikes)
     }
 }

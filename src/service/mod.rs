@@ -20,6 +20,7 @@ use crossbeam_channel::Sender;
 use crate::config::Config;
 use crate::drain::{Daemon, Notice, Source};
 use alerts::Alerts;
+pub use backlog::Counter;
 pub use indexing::Indexing;
 use queue_list::QueueList;
 use status::SharedStatus;

@@ -9,6 +9,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 
 use super::backlog::Backlog;
 use crate::archive::id::BatchName;
+use crate::archive::keys::QueuePath;
 use crate::archive::record::Place;
 use crate::check::Finding;
 use crate::drain::{Cause, Notice, Status, Wait};
@@ -40,6 +41,8 @@ pub struct ServiceStatus {
     pub undiscovered: BTreeMap<String, String>,
     pub findings: Arc<[Finding]>,
     pub backlog: Arc<Backlog>,
+    /// The queues that have got a batch since the open messages were last counted.
+    pub written: BTreeSet<QueuePath>,
     pub unresponsive: bool,
     /// The threads that a bug has ended.
     pub crashed: BTreeSet<String>,
@@ -125,6 +128,7 @@ impl Default for ServiceStatus {
             undiscovered: BTreeMap::new(),
             findings: Arc::default(),
             backlog: Arc::default(),
+            written: BTreeSet::new(),
             unresponsive: false,
             crashed: BTreeSet::new(),
             causes: 0,
@@ -161,6 +165,7 @@ impl ServiceStatus {
             }
             Notice::Archived { place, key, causes, took } => {
                 self.write_seconds.observe(took.as_secs_f64());
+                self.written.insert(key.queue.clone());
                 causes.iter().for_each(|cause| self.count(place, cause));
                 let queue = self.queue(place);
                 queue.held.remove(&key.name);

@@ -30,7 +30,8 @@ pub fn start(
         let archive = archive.clone();
         let mut counter = backlog::Counter::default();
         repeat("count", config.metrics.count_interval, service, move |service| {
-            let backlog = counter.count(&archive)?;
+            let written = std::mem::take(&mut service.lock().written);
+            let backlog = counter.count(&archive, written)?;
             service.lock().backlog = backlog.into();
             Ok(())
         })?;

@@ -56,35 +56,52 @@ impl Directory {
         folders.try_for_each(sync_folder)
     }
 
+    /// In key order. It stops once `page` is full or past the listing's end.
     fn walk(&self, folder: &str, listing: Listing, page: &mut Page) -> io::Result<()> {
-        let entries = match fs::read_dir(self.path(folder)?) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound && self.root.is_dir() => {
-                return Ok(());
+        let after = listing.resume.or(listing.after).unwrap_or_default();
+        for key in self.entries(folder, listing.prefix)? {
+            if page.resume.is_some() || listing.before.is_some_and(|end| *key >= *end) {
+                break;
             }
-            entries => entries?,
-        };
-        for entry in entries {
-            let entry = entry?;
-            let key = format!("{folder}{}", entry.file_name().to_string_lossy());
-            if !key.starts_with(listing.prefix) || key == STAGING {
-                continue;
-            }
-            let metadata = match fs::metadata(entry.path()) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-                metadata => metadata?,
-            };
-            if !metadata.is_dir() {
-                if listing.after.is_none_or(|after| key.as_str() > after) {
-                    let modified = metadata.modified()?.try_into().map_err(io::Error::other)?;
-                    page.objects.push(Object { key, size: metadata.len(), modified });
+            if key.ends_with('/') && listing.shallow {
+                page.folders.push(key);
+            } else if key.ends_with('/') {
+                if *key > *after || after.starts_with(&key) {
+                    self.walk(&key, listing, page)?;
                 }
-            } else if listing.shallow {
-                page.folders.push(key + "/");
-            } else {
-                self.walk(&(key + "/"), listing, page)?;
+            } else if listing.limit.is_some_and(|limit| page.objects.len() == usize::from(limit)) {
+                page.resume = page.objects.last().map(|last| last.key.clone());
+            } else if *key > *after {
+                let metadata = match fs::metadata(self.root.join(&key)) {
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                    metadata => metadata?,
+                };
+                let modified = metadata.modified()?.try_into().map_err(io::Error::other)?;
+                page.objects.push(Object { key, size: metadata.len(), modified });
             }
         }
         Ok(())
+    }
+
+    /// The sorted keys in `folder` that start with `prefix`. Those of folders end in `/`.
+    fn entries(&self, folder: &str, prefix: &str) -> io::Result<Vec<String>> {
+        let entries = match fs::read_dir(self.path(folder)?) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound && self.root.is_dir() => {
+                return Ok(Vec::new());
+            }
+            entries => entries?,
+        };
+        let mut keys = Vec::new();
+        for entry in entries {
+            let entry = entry?;
+            let key = format!("{folder}{}", entry.file_name().to_string_lossy());
+            if key.starts_with(prefix) && key != STAGING {
+                let is_file = entry.file_type().is_ok_and(|kind| kind.is_file());
+                keys.push(if is_file || !entry.path().is_dir() { key } else { key + "/" });
+            }
+        }
+        keys.sort_unstable();
+        Ok(keys)
     }
 }
 
@@ -112,8 +129,7 @@ impl Backend for Directory {
         let folder = &listing.prefix[..listing.prefix.rfind('/').map_or(0, |slash| slash + 1)];
         let mut page = Page::default();
         self.walk(folder, listing, &mut page)?;
-        page.objects.sort_unstable_by(|a, b| a.key.cmp(&b.key));
-        page.folders.sort_unstable();
+
         Ok(page)
     }
 
@@ -126,6 +142,10 @@ impl Backend for Directory {
 
     fn locate(&self, key: &str) -> String {
         self.root.join(key).display().to_string()
+    }
+
+    fn now(&self) -> jiff::Timestamp {
+        jiff::Timestamp::now()
     }
 }
 

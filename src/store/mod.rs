@@ -1,5 +1,6 @@
 //! Where objects live: S3 or a directory, behind one blocking interface and one retry policy.
 
+mod clock;
 mod directory;
 mod s3;
 
@@ -17,6 +18,7 @@ use crate::backoff::backoff;
 use crate::config::{ArchiveConfig, Location};
 
 const ATTEMPTS: u32 = 3;
+const MAX_RESERVED_BYTES: u64 = 16 << 20;
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -72,6 +74,10 @@ pub struct Listing<'a> {
     pub prefix: &'a str,
     /// Only keys that sort after this one.
     pub after: Option<&'a str>,
+    /// Only keys that sort before this one.
+    pub before: Option<&'a str>,
+    /// At most this many objects in a page.
+    pub limit: Option<u16>,
     /// Stop at the next `/`.
     pub shallow: bool,
     pub resume: Option<&'a str>,
@@ -88,6 +94,7 @@ trait Backend: Send + Sync {
     fn list(&self, listing: Listing) -> Result<Page, Fault>;
     fn delete(&self, key: &str) -> Result<(), Fault>;
     fn locate(&self, key: &str) -> String;
+    fn now(&self) -> Timestamp;
 }
 
 /// Keys are relative to the archive's root and separated by `/`.
@@ -108,6 +115,11 @@ impl Store {
         self.0.locate(key)
     }
 
+    /// By the store's clock as of its last reply, which all machines share. Before that, by ours.
+    pub fn now(&self) -> Timestamp {
+        self.0.now()
+    }
+
     pub fn put(&self, key: &str, content: Content) -> Result<(), StoreError> {
         self.retry("write", key, || self.0.put(key, content))
     }
@@ -125,7 +137,9 @@ impl Store {
     /// Reads an object, or a range of it, into memory.
     pub fn read(&self, key: &str, range: Option<Range<u64>>) -> Result<Vec<u8>, StoreError> {
         self.retry("read", key, || {
-            let mut bytes = Vec::new();
+            let length = range.as_ref().map_or(0, |range| range.end - range.start);
+            // Growing to fit would take up to twice the memory.
+            let mut bytes = Vec::with_capacity(length.min(MAX_RESERVED_BYTES) as usize);
             match self.0.get(key, range.clone())?.read_to_end(&mut bytes) {
                 Ok(_) => Ok(bytes),
                 Err(error) => Err(Fault { kind: ErrorKind::Transient, cause: error.to_string() }),
@@ -135,7 +149,13 @@ impl Store {
 
     /// One page, which may be short or empty before the end.
     pub fn list_page(&self, listing: Listing) -> Result<Page, StoreError> {
-        self.retry("list", listing.prefix, || self.0.list(listing))
+        let mut page = self.retry("list", listing.prefix, || self.0.list(listing))?;
+        let is_past = |object: &Object| listing.before.is_some_and(|end| *object.key >= *end);
+        if let Some(end) = page.objects.iter().position(is_past) {
+            page.objects.truncate(end);
+            page.resume = None;
+        }
+        Ok(page)
     }
 
     /// Every page as one.

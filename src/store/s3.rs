@@ -29,6 +29,7 @@ use aws_smithy_http_client::{Builder, ConnectorBuilder, tls};
 use tokio::runtime::Runtime;
 use tokio::time::timeout;
 
+use super::clock::Clock;
 use super::{Backend, Content, Download, ErrorKind, Fault, Listing, Object, Page};
 use crate::config::ArchiveConfig;
 
@@ -45,6 +46,7 @@ const MIN_CLASSED_BYTES: u64 = 128 << 10;
 pub struct S3 {
     runtime: Arc<Runtime>,
     client: Client,
+    clock: Clock,
     bucket: String,
     /// Empty, or ending in `/`.
     prefix: String,
@@ -63,8 +65,10 @@ impl S3 {
             .thread_name("s3")
             .enable_all()
             .build()?;
+        let clock = Clock::default();
         Ok(S3 {
-            client: runtime.block_on(client(config)),
+            client: runtime.block_on(client(config, clock.clone())),
+            clock,
             runtime: Arc::new(runtime),
             bucket: bucket.to_owned(),
             prefix: prefix.to_owned(),
@@ -195,6 +199,7 @@ impl Backend for S3 {
         let request = (self.client.list_objects_v2().bucket(&self.bucket))
             .prefix(self.full(listing.prefix))
             .set_start_after(listing.after.map(|key| self.full(key)))
+            .set_max_keys(listing.limit.map(i32::from))
             .set_delimiter(listing.shallow.then(|| "/".to_owned()))
             .set_continuation_token(listing.resume.map(str::to_owned));
         let reply = self.send("s3:ListBucket", request.send())?;
@@ -223,6 +228,10 @@ impl Backend for S3 {
     fn locate(&self, key: &str) -> String {
         format!("s3://{}/{}", self.bucket, self.full(key))
     }
+
+    fn now(&self) -> jiff::Timestamp {
+        self.clock.now()
+    }
 }
 
 /// From the standard chain, for another service than S3.
@@ -248,7 +257,7 @@ fn loader() -> aws_config::ConfigLoader {
     aws_config::defaults(BehaviorVersion::latest()).http_client(http)
 }
 
-async fn client(config: &ArchiveConfig) -> Client {
+async fn client(config: &ArchiveConfig, clock: Clock) -> Client {
     let region = RegionProviderChain::first_try(config.region.clone().map(Region::new));
     // The default chain ends at the EC2 metadata service, which knows nothing of other stores.
     let region = match config.endpoint {
@@ -259,6 +268,7 @@ async fn client(config: &ArchiveConfig) -> Client {
     };
     let shared = loader().region(region.or_else("us-east-1")).load().await;
     let mut builder = aws_sdk_s3::config::Builder::from(&shared)
+        .interceptor(clock)
         .retry_config(RetryConfig::disabled())
         .timeout_config(TimeoutConfig::builder().connect_timeout(CONNECT_TIMEOUT).build())
         .stalled_stream_protection(StalledStreamProtectionConfig::disabled())

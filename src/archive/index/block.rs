@@ -7,9 +7,11 @@ use super::contents::{ContentsBuilder, Decoder, put_delivery, take_delivery};
 use super::section::Section;
 use super::summary::{Summary, SummaryBuilder};
 use crate::archive::id::RecordId;
+use crate::archive::keys::QueuePath;
 use crate::archive::listing::Listed;
 use crate::archive::record::{Delivery, Record};
 use crate::archive::{Archive, ReadError};
+use crate::message::SourceKind;
 
 /// A block is full at either. Larger ones take fewer requests, and smaller ones less memory.
 const FULL_RECORDS: usize = 4096;
@@ -22,6 +24,8 @@ pub struct Block {
     pub marks: Vec<u64>,
     /// The first and last time of death, in Unix seconds.
     pub deaths: (i64, i64),
+    /// Some record may be a copy of an earlier one, whose time of death is then another.
+    pub has_undated_copies: bool,
     /// What its records take in memory.
     pub inline_bytes: u64,
     pub(super) summary: Section,
@@ -34,6 +38,8 @@ pub struct Member {
     pub batch: Listed,
     /// The delivery tag of its first record.
     pub first_sequence: u64,
+    /// False if the batch is gone or changed, is not asked for, or is taken from another block.
+    pub is_present: bool,
 }
 
 impl Member {
@@ -50,7 +56,34 @@ impl Block {
 
     /// Whether it lies in a segment, and so can be done without.
     pub fn is_stored(&self) -> bool {
-        matches!(self.summary, Section::Stored { .. })
+        matches!(self.summary, Section::Stored(..))
+    }
+
+    pub fn queue(&self) -> &QueuePath {
+        &self.members[0].batch.key.queue
+    }
+
+    pub fn present(&self) -> impl Iterator<Item = &Member> + Clone {
+        self.members.iter().filter(|member| member.is_present)
+    }
+
+    pub fn has_present(&self) -> bool {
+        self.present().next().is_some()
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.records() >= FULL_RECORDS || self.inline_bytes >= FULL_BYTES
+    }
+
+    /// Reads all of it into memory.
+    pub(super) fn into_held(self, archive: &Archive) -> Result<Self, ReadError> {
+        let hold = |it: &Section| it.bytes(archive).map(|it| Section::Held(it.into_owned()));
+        Ok(Block {
+            summary: hold(&self.summary)?,
+            deliveries: hold(&self.deliveries)?,
+            contents: self.contents.as_ref().map(hold).transpose()?,
+            ..self
+        })
     }
 
     pub fn has_contents(&self) -> bool {
@@ -109,6 +142,7 @@ pub struct BlockBuilder {
     members: Vec<Member>,
     marks: Vec<u64>,
     deaths: (i64, i64),
+    has_undated_copies: bool,
     inline_bytes: u64,
     /// A search reads a block's blobs one after another, so they count towards filling it.
     blob_bytes: u64,
@@ -123,6 +157,7 @@ impl BlockBuilder {
             members: Vec::new(),
             marks: Vec::new(),
             deaths: (i64::MAX, i64::MIN),
+            has_undated_copies: false,
             inline_bytes: 0,
             blob_bytes: 0,
             summary: SummaryBuilder::default(),
@@ -133,14 +168,31 @@ impl BlockBuilder {
 
     /// Takes all the records of a batch, in order, before any of the next.
     pub fn push(&mut self, batch: &Listed, record: &Record) {
+        let diagnosis = record.diagnosis();
+        let died_at = self.summary.push(record, &diagnosis).as_second();
+        self.deaths = (self.deaths.0.min(died_at), self.deaths.1.max(died_at));
+        // Only RabbitMQ says whether a delivery is the first.
+        let may_be_copy =
+            record.delivery.redelivered || record.place.source != SourceKind::RabbitMq;
+        self.has_undated_copies |= may_be_copy && !diagnosis.is_dated();
+        self.push_delivery(batch, record);
+    }
+
+    /// In place of [`BlockBuilder::push`], for a record that is known not to match. It spares the
+    /// diagnosis, and leaves a row that says nothing.
+    pub fn pass_over(&mut self, batch: &Listed, record: &Record) {
+        self.summary.push_blank(record);
+        self.push_delivery(batch, record);
+    }
+
+    fn push_delivery(&mut self, batch: &Listed, record: &Record) {
         let delivery = &record.delivery;
         let message = &record.message;
         if record.id.line == 1 {
-            self.members.push(Member { batch: batch.clone(), first_sequence: delivery.sequence });
+            let first_sequence = delivery.sequence;
+            self.members.push(Member { batch: batch.clone(), first_sequence, is_present: true });
         }
-        self.marks.push(u64::from_le_bytes(std::array::from_fn(|at| delivery.fingerprint.0[at])));
-        let died_at = self.summary.push(record).as_second();
-        self.deaths = (self.deaths.0.min(died_at), self.deaths.1.max(died_at));
+        self.marks.push(delivery.mark());
         let body = message.body.inline().unwrap_or_default();
         self.inline_bytes +=
             (size_of::<Record>() + message.envelope.encoded().len() + body.len()) as u64;
@@ -160,6 +212,7 @@ impl BlockBuilder {
             members: self.members,
             marks: self.marks,
             deaths: self.deaths,
+            has_undated_copies: self.has_undated_copies,
             inline_bytes: self.inline_bytes,
             summary: self.summary.finish(),
             deliveries: Section::of(&self.deliveries),

@@ -1,113 +1,113 @@
-//! Makes segments: from batches, and from smaller segments.
+//! Makes one segment: from other segments where it can, and otherwise from the batches.
 
-use super::indexer::{Indexer, Tally};
-use super::name::{INDEX, SegmentKey};
+use foldhash::HashSet;
+use itertools::Itertools;
+
+use super::grouping::Job;
+use super::indexer::Indexer;
+use super::name::{SegmentKey, State, digest};
 use super::segment::{self, SegmentWriter};
+use crate::archive::keys::QueuePath;
 use crate::archive::listing::Listed;
 use crate::archive::{ReadError, batch};
 use crate::parallel;
+use crate::store::ErrorKind;
 
-/// What one segment is made from, which bounds the memory that it takes to build.
-const SEGMENT_BYTES: u64 = 3 << 20;
-const SEGMENT_RECORDS: u64 = 32 << 10;
-/// While its day lasts, a partition's small segments are merged once there are this many.
-const MAX_SMALL_SEGMENTS: usize = 8;
+#[derive(Default)]
+pub struct Built {
+    /// The records that it read from batches, and all that it holds.
+    pub added: u64,
+    pub records: u64,
+    pub unreadable: Vec<ReadError>,
+}
 
 impl Indexer<'_> {
-    /// Adds the new segments to `segments`.
-    pub(super) fn add(
+    /// `None` if it gave way, or the archive has changed since it was listed. `replaced` segments
+    /// lend the records of the batches that are still as they were.
+    pub(super) fn build(
         &self,
-        batches: &[Listed],
-        segments: &mut Vec<SegmentKey>,
-        tally: &mut Tally,
-        progress: impl Fn(&Tally),
-    ) -> Result<(), ReadError> {
-        if batches.is_empty() || !self.may_go_on() {
-            return Ok(());
+        queue: &QueuePath,
+        job: &Job,
+        replaced: &[&SegmentKey],
+    ) -> Result<Option<Built>, ReadError> {
+        let mut writer = SegmentWriter::default();
+        let mut wanted = HashSet::from_iter(&job.batches);
+        let whole = job.merged.iter().map(|key| (key, true));
+        let lenders = replaced.iter().filter(|key| key.overlaps(&job.span));
+        for (key, takes_all) in whole.chain(lenders.map(|&key| (key, false))) {
+            let copied = segment::blocks(self.archive, key).and_then(|blocks| {
+                blocks.into_iter().try_for_each(|mut block| {
+                    for member in &mut block.members {
+                        member.is_present = takes_all || wanted.remove(&member.batch);
+                    }
+                    writer.add_block(self.archive, block)
+                })
+            });
+            match copied {
+                Ok(()) => {}
+                Err(error) if error.is_not_found() => return Ok(None),
+                Err(error @ ReadError::Store(_)) => return Err(error),
+                Err(_) => return Ok(self.archive.store.delete(&key.to_string()).map(|()| None)?),
+            }
         }
-        // An index holds copies of messages, so whoever could not delete one must not write one.
-        self.archive.store.delete(&format!("{INDEX}probe"))?;
-        let groups = segment_sized(batches, |batch| (batch.size, batch.key.records.into()));
-        let builders = if self.background.is_some() { 1 } else { parallel::cores().min(8) };
-        let build = |group: &&[Listed]| self.build(group);
-        parallel::for_each(&groups, builders, build, |_, built| {
-            let (key, unreadable) = built?;
-            tally.added += key.as_ref().map_or(0, |key| key.records);
-            tally.unreadable.extend(unreadable);
-            segments.extend(key);
-            progress(tally);
-            Ok(())
-        })
+        let missing = job.batches.iter().filter(|batch| wanted.contains(batch)).collect_vec();
+        let Some((mut built, is_whole)) = self.add_batches(&missing, &mut writer)? else {
+            return Ok(None);
+        };
+        let state = match (is_whole && !job.has_strays, job.is_closed) {
+            (false, _) => State::Partial,
+            (true, true) => State::Closed,
+            (true, false) => State::Open,
+        };
+        let merged = job.merged.iter().map(|key| key.digest);
+        let digest = merged.fold(digest(&job.batches), u64::wrapping_add);
+        match writer.store(self.archive, queue, job.span.clone(), state, digest) {
+            Err(error) if error.is_not_found() => return Ok(None),
+            records => built.records = records?,
+        }
+        job.merged.iter().try_for_each(|key| self.archive.store.delete(&key.to_string()))?;
+        Ok(Some(built))
     }
 
-    fn build(&self, group: &[Listed]) -> Result<(Option<SegmentKey>, Vec<ReadError>), ReadError> {
-        let mut writer = SegmentWriter::default();
-        let mut unreadable = Vec::new();
-        let download = |batch: &Listed| {
+    /// Also says whether it added them all.
+    fn add_batches(
+        &self,
+        batches: &[&Listed],
+        writer: &mut SegmentWriter,
+    ) -> Result<Option<(Built, bool)>, ReadError> {
+        let (mut built, mut is_whole) = (Built::default(), true);
+        let download = |batch: &&Listed| {
             self.may_go_on().then(|| self.archive.store.read(&batch.key.to_string(), None))
         };
-        // What was read before giving way is still stored.
-        let _ = parallel::in_order(group, self.requests(), download, |listed, packed| {
-            let records = packed.ok_or(())?.map_err(ReadError::from).and_then(|packed| {
-                batch::unpack(&listed.key, &packed)
-                    .map_err(|cause| self.archive.damaged(&listed.key.to_string(), cause))
-            });
+        let ended = parallel::in_order(batches, self.requests(), download, |listed, packed| {
+            let records = match packed.ok_or(None)? {
+                Ok(packed) => batch::unpack(&listed.key, &packed)
+                    .map_err(|cause| self.archive.damaged(&listed.key.to_string(), cause)),
+                Err(error) if error.kind == ErrorKind::NotFound => return Err(None),
+                Err(error) if error.kind == ErrorKind::Transient => return Err(Some(error)),
+                Err(error) => Err(error.into()),
+            };
             match records {
                 // Interpreting such a message may be what crashed the daemon.
                 Ok(records)
-                    if self.background.is_some() && records.iter().any(|r| r.uninterpreted) => {}
-                Ok(records) => writer.add_batch(listed, &records),
-                Err(error) if error.is_not_found() => {}
-                Err(error) => unreadable.push(error),
-            }
-            Ok::<_, ()>(())
-        });
-        Ok((writer.store(self.archive)?, unreadable))
-    }
-
-    pub(super) fn merge_small(
-        &self,
-        mut segments: Vec<SegmentKey>,
-        fully: bool,
-    ) -> Result<(), ReadError> {
-        segments.retain(|key| key.size < SEGMENT_BYTES / 2 && key.records < SEGMENT_RECORDS / 2);
-        if !fully && segments.len() < MAX_SMALL_SEGMENTS {
-            return Ok(());
-        }
-        let groups = segment_sized(&segments, |key| (key.size, key.records));
-        for group in groups.into_iter().filter(|group| group.len() > 1 && self.may_go_on()) {
-            let mut writer = SegmentWriter::default();
-            let merged = group.iter().try_for_each(|key| {
-                let mut blocks = segment::blocks(self.archive, key)?.into_iter();
-                blocks.try_for_each(|block| writer.add_block(self.archive, block))
-            });
-            match merged.and_then(|()| writer.store(self.archive)) {
-                // Another writer has merged them.
-                Err(error) if error.is_not_found() => continue,
-                Err(error @ ReadError::Store(_)) => return Err(error),
-                // Damaged ones go too, and the next update indexes their batches again.
-                _ => {
-                    group.iter().try_for_each(|key| self.archive.store.delete(&key.to_string()))?
+                    if self.background.is_some() && records.iter().any(|it| it.uninterpreted) =>
+                {
+                    is_whole = false
+                }
+                Ok(records) => {
+                    writer.add_batch(listed, &records);
+                    built.added += u64::from(listed.key.records);
+                }
+                Err(error) => {
+                    built.unreadable.push(error);
+                    is_whole = false;
                 }
             }
-        }
-        Ok(())
-    }
-}
-
-/// Splits `items` into runs that each fit a segment. `weigh` gives bytes and records.
-fn segment_sized<T>(mut items: &[T], weigh: impl Fn(&T) -> (u64, u64)) -> Vec<&[T]> {
-    let mut runs = Vec::new();
-    while !items.is_empty() {
-        let mut bytes = 0;
-        let mut records = 0;
-        let fitting = items.iter().map(&weigh).take_while(|weight| {
-            bytes += weight.0;
-            records += weight.1;
-            bytes <= SEGMENT_BYTES && records <= SEGMENT_RECORDS
+            Ok(())
         });
-        let length = fitting.count().max(1);
-        runs.extend(items.split_off(..length));
+        match ended {
+            Ok(()) => Ok(Some((built, is_whole))),
+            Err(error) => error.map_or(Ok(None), |error| Err(error.into())),
+        }
     }
-    runs
 }

@@ -10,6 +10,7 @@ use zstd::bulk::{Compressor, Decompressor};
 use crate::archive::{Archive, ReadError};
 
 const LEVEL: i32 = 1;
+const DAMAGED: &str = "it is not the index that was written";
 /// Far above any frame that is written, so that a forged length cannot exhaust memory.
 const MAX_FRAME_BYTES: u64 = 256 << 20;
 
@@ -19,7 +20,7 @@ thread_local! {
     static UNPACKER: RefCell<Decompressor<'static>> = RefCell::default();
 }
 
-/// A stretch of a segment.
+/// A stretch of a segment, counted from the end of its head.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Extent {
     pub offset: u64,
@@ -31,7 +32,22 @@ pub struct Extent {
 #[derive(Debug)]
 pub enum Section {
     Held(Vec<u8>),
-    Stored { key: Arc<str>, extent: Extent },
+    Stored(Arc<Stored>, Extent),
+}
+
+/// A segment in the store.
+#[derive(Debug)]
+pub struct Stored {
+    pub key: String,
+    pub head_bytes: u64,
+    /// What came with the head.
+    pub fetched: Box<[u8]>,
+}
+
+impl Stored {
+    pub fn damaged(&self, archive: &Archive) -> ReadError {
+        archive.damaged(&self.key, DAMAGED)
+    }
 }
 
 impl Section {
@@ -40,15 +56,23 @@ impl Section {
     }
 
     pub fn bytes(&self, archive: &Archive) -> Result<Cow<'_, [u8]>, ReadError> {
-        let (key, Extent { offset, length, crc }) = match self {
+        let (object, Extent { offset, length, crc }) = match self {
             Section::Held(bytes) => return Ok(bytes.into()),
-            Section::Stored { key, extent } => (key, *extent),
+            Section::Stored(object, extent) => (object, *extent),
         };
-        let bytes = archive.store.read(key, Some(offset..offset.saturating_add(length)))?;
+        let start = offset.saturating_add(object.head_bytes);
+        let bytes =
+            match object.fetched.get(offset as usize..offset.saturating_add(length) as usize) {
+                Some(bytes) => Cow::from(bytes),
+                None => archive
+                    .store
+                    .read(&object.key, Some(start..start.saturating_add(length)))?
+                    .into(),
+            };
         if crc32fast::hash(&bytes) != crc {
             return Err(self.damaged(archive));
         }
-        Ok(bytes.into())
+        Ok(bytes)
     }
 
     /// Hands `take` each frame, unpacked. It returns `None` for one that makes no sense.
@@ -75,11 +99,10 @@ impl Section {
     }
 
     pub fn damaged(&self, archive: &Archive) -> ReadError {
-        let key = match self {
-            Section::Held(_) => "",
-            Section::Stored { key, .. } => key,
-        };
-        archive.damaged(key, "it is not the index that was written")
+        match self {
+            Section::Held(_) => archive.damaged("", DAMAGED),
+            Section::Stored(object, _) => object.damaged(archive),
+        }
     }
 }
 

@@ -1,15 +1,18 @@
-//! Writes and reads a segment: a head that describes each block, and then the blocks' sections.
+//! Writes and reads a segment: a head that describes each block, then all the blocks' summaries,
+//! and then their other sections.
 
 use std::sync::Arc;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::block::{Block, BlockBuilder, Member};
-use super::name::SegmentKey;
-use super::section::{Extent, Section, put, take};
+use super::name::{Facts, SegmentKey, State};
+use super::section::{Extent, Section, Stored, put, take};
+use crate::archive::id::BatchName;
 use crate::archive::keys::{BatchKey, QueuePath};
-use crate::archive::listing::Listed;
+use crate::archive::listing::{Listed, Span};
 use crate::archive::record::Record;
 use crate::archive::{Archive, ReadError};
 use crate::store::Content;
@@ -17,6 +20,8 @@ use crate::store::Content;
 /// A batch with this much for each record holds large bodies. A copy would double its cost in the
 /// store, and be little quicker to read.
 const BULKY_BYTES_PER_RECORD: u64 = 32 << 10;
+/// Reading this much more costs less than another request.
+const SPARE_BYTES: u64 = 64 << 10;
 
 /// Offsets count from the end of the head.
 #[derive(Serialize, Deserialize)]
@@ -24,19 +29,22 @@ struct BlockHead<'a> {
     members: Vec<StoredMember>,
     marks: &'a [u8],
     deaths: (i64, i64),
+    has_undated_copies: bool,
     inline_bytes: u64,
     sections: Vec<Extent>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct StoredMember {
-    file_name: String,
+    name: [u8; 16],
+    records: u32,
+    checksum: [u8; 8],
     size: u64,
-    modified_nanoseconds: i128,
+    modified: (i64, i32),
     first_sequence: u64,
 }
 
-/// Takes batches of one partition.
+/// Takes batches of one queue.
 #[derive(Default)]
 pub struct SegmentWriter {
     blocks: Vec<Block>,
@@ -53,16 +61,21 @@ impl SegmentWriter {
         self.blocks.push(alone.finish());
     }
 
-    /// Takes over a block of another segment, joining it to its neighbours if it can.
+    /// Takes over the present members of a block of another segment.
     pub fn add_block(&mut self, archive: &Archive, block: Block) -> Result<(), ReadError> {
-        if !block.has_contents() {
-            self.blocks.push(block);
+        if !block.has_present() {
             return Ok(());
         }
-        let mut owners =
-            block.members.iter().flat_map(|member| member.ids().map(|_| &member.batch));
+        let is_whole = block.members.iter().all(|member| member.is_present);
+        if !block.has_contents() || is_whole && block.is_full() {
+            self.blocks.push(block.into_held(archive)?);
+            return Ok(());
+        }
+        let mut owners = block.members.iter().flat_map(|member| member.ids().map(move |_| member));
         block.for_each_record(archive, |_, record| {
-            self.push(owners.next().expect("each record has an id"), record);
+            if let Some(owner) = owners.next().filter(|owner| owner.is_present) {
+                self.push(&owner.batch, record);
+            }
         })
     }
 
@@ -72,72 +85,113 @@ impl SegmentWriter {
         self.open.get_or_insert_with(|| BlockBuilder::new(true)).push(batch, record);
     }
 
-    /// Stores it, unless it is empty.
-    pub fn store(mut self, archive: &Archive) -> Result<Option<SegmentKey>, ReadError> {
+    /// Stores it, unless it is empty. Returns how many records it holds.
+    pub fn store(
+        mut self,
+        archive: &Archive,
+        queue: &QueuePath,
+        span: Span,
+        state: State,
+        digest: u64,
+    ) -> Result<u64, ReadError> {
         self.blocks.extend(self.open.map(BlockBuilder::finish));
+        let blocks = self.blocks;
+        let members = || blocks.iter().flat_map(|block| &block.members);
+        let Some(oldest) = members().map(|member| member.batch.key.name.millis()).min() else {
+            return Ok(0);
+        };
+        let sections = blocks.iter().map(|it| it.sections().map(|it| it.bytes(archive)).collect());
+        let sections: Vec<Vec<_>> = sections.collect::<Result<_, _>>()?;
+        let summary_bytes: u64 = sections.iter().map(|all| all[0].len() as u64).sum();
         let mut head = Vec::new();
-        let mut object = Vec::new();
-        let mut batches = Vec::new();
-        for block in self.blocks {
-            let mut sections = Vec::new();
-            for section in block.sections() {
-                let bytes = section.bytes(archive)?;
-                let offset = object.len() as u64;
-                let crc = crc32fast::hash(&bytes);
-                sections.push(Extent { offset, length: bytes.len() as u64, crc });
-                object.reserve_exact(bytes.len());
-                object.extend_from_slice(&bytes);
-            }
-            let Block { members, marks, deaths, inline_bytes, .. } = block;
-            let marks = &Vec::from_iter(marks.into_iter().flat_map(u64::to_le_bytes));
-            let stored = members.iter().map(StoredMember::of).collect();
-            put(&mut head, &BlockHead { members: stored, marks, deaths, inline_bytes, sections });
-            batches.extend(members.into_iter().map(|member| member.batch));
+        let mut ends = [0, summary_bytes];
+        for (block, sections) in blocks.iter().zip(&sections) {
+            let extents = sections.iter().enumerate().map(|(at, bytes)| {
+                let (end, length) = (&mut ends[at.min(1)], bytes.len() as u64);
+                *end += length;
+                Extent { offset: *end - length, length, crc: crc32fast::hash(bytes) }
+            });
+            let marks = Vec::from_iter(block.marks.iter().flat_map(|mark| mark.to_le_bytes()));
+            put(&mut head, &BlockHead::of(block, &marks, extents.collect()));
         }
-        if batches.is_empty() {
-            return Ok(None);
-        }
-        let key = SegmentKey::new(&batches, &head, (head.len() + object.len()) as u64);
-        object.reserve_exact(head.len());
-        object.splice(..0, head);
+
+        let head_bytes = head.len() as u64;
+        let earliest = |it: &Block| if it.has_undated_copies { i64::MIN } else { it.deaths.0 };
+        let first_death = blocks.iter().map(earliest).fold(i64::MAX, i64::min);
+        let last_death = blocks.iter().map(|block| block.deaths.1).fold(i64::MIN, i64::max);
+        let beyond_head = match ends {
+            [_, all] if all <= SPARE_BYTES => all,
+            [summaries, _] if summaries <= SPARE_BYTES.max(head_bytes) => summaries,
+            _ => 0,
+        };
+        let facts = Facts {
+            span,
+            state,
+            oldest,
+            deaths: first_death..=last_death,
+            batches: members().count() as u64,
+            records: blocks.iter().map(|block| block.records() as u64).sum(),
+            digest,
+            size: head_bytes + ends[1],
+            head_bytes,
+            head_crc: crc32fast::hash(&head),
+            first_read: head_bytes + beyond_head,
+            writer: fastrand::u32(..),
+        };
+        let mut object = head;
+        object.reserve_exact(ends[1] as usize);
+        let (summaries, others) =
+            (sections.iter().map(|it| &it[..1]), sections.iter().map(|it| &it[1..]));
+        summaries.chain(others).flatten().for_each(|bytes| object.extend_from_slice(bytes));
+        drop(sections);
+        drop(blocks);
+        let key = SegmentKey { queue: queue.clone(), facts, modified: Timestamp::MIN };
         archive.store.put(&key.to_string(), Content::Bytes(&object))?;
-        Ok(Some(key))
+        Ok(key.records)
     }
 }
 
 /// Reads the head, in one request.
 pub fn blocks(archive: &Archive, key: &SegmentKey) -> Result<Vec<Block>, ReadError> {
-    let path: Arc<str> = key.to_string().into();
-    let extent = Extent { offset: 0, length: key.head_bytes, crc: key.head_crc };
-    let head = Section::Stored { key: path.clone(), extent };
-    let bytes = head.bytes(archive)?;
-    let mut blocks = Vec::new();
-    let mut rest = &bytes[..];
-    while !rest.is_empty() {
-        let block = take(&mut rest).and_then(|head: BlockHead| head.into_block(key, &path));
-        blocks.push(block.ok_or_else(|| head.damaged(archive))?);
+    let path = key.to_string();
+    let bytes = archive.store.read(&path, Some(0..key.first_read.max(1)))?;
+    let (mut head, rest) = bytes.split_at(bytes.len().min(key.head_bytes as usize));
+    let object = Arc::new(Stored { key: path, head_bytes: key.head_bytes, fetched: rest.into() });
+    if crc32fast::hash(head) != key.head_crc {
+        return Err(object.damaged(archive));
     }
-    Ok(blocks)
+    let next = || {
+        head.first()?;
+        let block = take(&mut head).and_then(|it: BlockHead| it.into_block(&key.queue, &object));
+        Some(block.ok_or_else(|| object.damaged(archive)))
+    };
+    std::iter::from_fn(next).try_collect()
 }
 
-impl BlockHead<'_> {
-    fn into_block(self, key: &SegmentKey, path: &Arc<str>) -> Option<Block> {
-        let (queue, _) = QueuePath::split_partition(&key.partition)?;
-        let members = self.members.iter().map(|member| member.to_member(&queue));
-        let members: Vec<_> = members.collect::<Option<_>>()?;
+impl<'a> BlockHead<'a> {
+    fn of(block: &Block, marks: &'a [u8], sections: Vec<Extent>) -> Self {
+        let &Block { deaths, has_undated_copies, inline_bytes, .. } = block;
+        let members = block.members.iter().map(StoredMember::of).collect();
+        BlockHead { members, marks, deaths, has_undated_copies, inline_bytes, sections }
+    }
+
+    fn into_block(self, queue: &QueuePath, object: &Arc<Stored>) -> Option<Block> {
+        let mut members = Vec::with_capacity(self.members.len());
+        for member in &self.members {
+            members.push(member.to_member(queue)?);
+        }
         let marks: Vec<_> =
             self.marks.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
         let records: usize = members.iter().map(|member| member.batch.key.records as usize).sum();
         // Only a block of one batch goes without a copy of its records.
         let is_readable = self.sections.len() > 2 || members.len() == 1;
-        let mut sections = self.sections.into_iter().map(|extent| {
-            let extent = Extent { offset: extent.offset.saturating_add(key.head_bytes), ..extent };
-            Section::Stored { key: path.clone(), extent }
-        });
+        let mut sections =
+            self.sections.into_iter().map(|extent| Section::Stored(object.clone(), extent));
         (records == marks.len() && is_readable).then_some(Block {
             members,
             marks,
             deaths: self.deaths,
+            has_undated_copies: self.has_undated_copies,
             inline_bytes: self.inline_bytes,
             summary: sections.next()?,
             deliveries: sections.next()?,
@@ -147,19 +201,22 @@ impl BlockHead<'_> {
 }
 
 impl StoredMember {
-    fn of(Member { batch, first_sequence }: &Member) -> Self {
+    fn of(Member { batch: Listed { key, size, modified }, first_sequence, .. }: &Member) -> Self {
         StoredMember {
-            file_name: batch.key.file_name(),
-            size: batch.size,
-            modified_nanoseconds: batch.modified.as_nanosecond(),
+            name: key.name.0.to_le_bytes(),
+            records: key.records,
+            checksum: key.checksum,
+            size: *size,
+            modified: (modified.as_second(), modified.subsec_nanosecond()),
             first_sequence: *first_sequence,
         }
     }
 
     fn to_member(&self, queue: &QueuePath) -> Option<Member> {
-        let key = BatchKey::from_file_name(queue.clone(), &self.file_name)?;
-        let modified = Timestamp::from_nanosecond(self.modified_nanoseconds).ok()?;
-        let batch = Listed { key, size: self.size, modified };
-        Some(Member { batch, first_sequence: self.first_sequence })
+        let &StoredMember { name, records, checksum, size, modified, first_sequence } = self;
+        let name = BatchName(u128::from_le_bytes(name));
+        let key = BatchKey { queue: queue.clone(), name, records, checksum };
+        let batch = Listed { key, size, modified: Timestamp::new(modified.0, modified.1).ok()? };
+        Some(Member { batch, first_sequence, is_present: true })
     }
 }

@@ -50,12 +50,11 @@ pub struct SummaryBuilder {
 
 impl SummaryBuilder {
     /// Returns when the message died.
-    pub fn push(&mut self, record: &Record) -> Timestamp {
-        let diagnosis = record.diagnosis();
+    pub fn push(&mut self, record: &Record, diagnosis: &Diagnosis) -> Timestamp {
         let died_at = diagnosis.died_at(record.archived_at());
         let message_id = diagnosis.properties.message_id.map(String::from_utf8_lossy);
         let row = Row {
-            cause: self.cause(record, &diagnosis),
+            cause: self.cause(record, diagnosis),
             died_at: died_at.as_second(),
             size: record.message.body.size(),
             uninterpreted: record.uninterpreted,
@@ -63,6 +62,14 @@ impl SummaryBuilder {
         };
         put(&mut self.rows, &row);
         died_at
+    }
+
+    pub fn push_blank(&mut self, record: &Record) {
+        if self.causes.is_empty() {
+            self.cause(record, &Diagnosis::default());
+        }
+        let row = Row { cause: 0, died_at: 0, size: 0, uninterpreted: false, message_id: None };
+        put(&mut self.rows, &row);
     }
 
     fn cause(&mut self, record: &Record, diagnosis: &Diagnosis) -> usize {

@@ -5,6 +5,7 @@
 mod act;
 mod filter;
 mod ids;
+mod index;
 mod load;
 mod objects;
 mod owner;
@@ -59,8 +60,8 @@ pub struct Journal {
     acts: Vec<Act>,
     /// The acts and parts that name each batch, by index, oldest first.
     by_batch: HashMap<BatchName, Vec<(u32, u32)>>,
-    /// How many finished acts the newest pack lacks.
-    unpacked: usize,
+    /// The acts up to this one came from the index, and are not listed again.
+    settled: Option<ActId>,
     /// States may be wrong unless this is empty: report these, and call the answer incomplete.
     pub unreadable: Vec<ReadError>,
 }

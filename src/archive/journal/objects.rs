@@ -1,6 +1,6 @@
 //! The journal's keys, and the encoding that its objects share: one gzipped JSON value.
 
-use std::io::{self, BufReader, BufWriter};
+use std::io::{self, BufWriter, Read};
 
 use flate2::bufread::GzDecoder;
 use serde::de::DeserializeOwned;
@@ -12,7 +12,7 @@ use crate::archive::{Archive, ReadError};
 use crate::store::{Content, StoreError};
 
 pub const ACTS: &str = "v1/journal/acts/";
-pub const PACKS: &str = "v1/journal/packs/";
+
 pub const STEPS: &str = "v1/journal/steps/";
 pub const SUFFIX: &str = ".json.gz";
 pub const BEGIN: &str = ".begin.json.gz";
@@ -53,8 +53,9 @@ pub fn put(archive: &Archive, key: &str, value: &impl Serialize) -> Result<(), S
 pub fn get<T: DeserializeOwned>(archive: &Archive, key: &str) -> Result<T, ReadError> {
     let packed = archive.store.read(key, None)?;
     // The parser's message could quote a selection, which may hold personal data.
-    serde_json::from_reader(BufReader::new(GzDecoder::new(&packed[..])))
-        .map_err(|_| not_ours(archive, key))
+    let mut json = Vec::new();
+    let unpacked = GzDecoder::new(&packed[..]).read_to_end(&mut json).ok();
+    unpacked.and_then(|_| serde_json::from_slice(&json).ok()).ok_or_else(|| not_ours(archive, key))
 }
 
 pub fn not_ours(archive: &Archive, key: &str) -> ReadError {

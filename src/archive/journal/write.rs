@@ -3,14 +3,11 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::act::merge_parts;
-use super::objects::{self, BEGIN, END, PACKS, SUFFIX, Step};
+use super::objects::{self, BEGIN, END, Step};
 use super::{Act, ActId, Ending, IdSet, Journal, Kind, Part};
 use crate::archive::Archive;
 use crate::archive::id::BatchName;
 use crate::store::{Listing, StoreError};
-
-/// Bounds the requests of a load, however many acts there are.
-const MAX_UNPACKED_ACTS: usize = 64;
 
 impl Journal {
     /// An act that takes effect after all known ones, even if this machine's clock is behind.
@@ -45,16 +42,6 @@ impl Journal {
         act.end(archive, Ending::Withdrawn)?;
         let listed = archive.store.list(Listing::all(&objects::act_key(act.id, END)))?;
         Ok(listed.objects.first().map(|object| object.modified))
-    }
-
-    /// Copies the finished acts into one object, if enough of them are not in one yet.
-    pub fn pack_if_due(&self, archive: &Archive) {
-        if self.unpacked >= MAX_UNPACKED_ACTS {
-            let ended: Vec<_> = self.acts.iter().filter(|act| act.ending.is_some()).collect();
-            let key = format!("{PACKS}{}{SUFFIX}", BatchName::new(Timestamp::now(), ""));
-            // Without it, loading is only slower.
-            let _ = objects::put(archive, &key, &ended);
-        }
     }
 }
 

@@ -82,8 +82,8 @@ fn a_million_replays_and_many_acts_load_in_a_few_small_requests() {
         let mut act = journal.new_act(Kind::Dismiss, "oncall", "", Some("a test order"));
         act.parts.push(Part { to: None, ids: IdSet::from_iter([id(1000, line)]) });
         act.end(&archive, Ending::Finished).unwrap();
-        journal.pack_if_due(&archive);
     }
+    sink.run(&["index"]).ok();
 
     // What loading does not need can be damaged without its noticing.
     let needed = ["0000000100", "0000000096", "0000000064"];
@@ -100,7 +100,7 @@ fn a_million_replays_and_many_acts_load_in_a_few_small_requests() {
     let files = sink.files("archive/v1/journal");
     assert!(files.iter().map(|file| file.metadata().unwrap().len()).sum::<u64>() < 100_000);
 
-    // A pack never brings back what has expired.
+    // The index never brings back what has expired.
     std::fs::remove_file(&sink.files("archive/v1/journal/acts")[1]).unwrap();
     assert_eq!(Journal::load(&archive).unwrap().state(&[id(1000, 1)]), State::Open);
 }

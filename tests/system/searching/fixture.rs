@@ -5,14 +5,16 @@ use std::sync::Arc;
 
 use dlq_sink::archive::Archive;
 use dlq_sink::archive::batch::BatchWriter;
+use dlq_sink::archive::id::{BatchName, RecordId};
+use dlq_sink::archive::journal::{Ending, Journal, Kind, Part};
 use dlq_sink::archive::keys::{BatchKey, QueuePath};
 use dlq_sink::archive::record::{Delivery, Place, Record};
 use dlq_sink::config::Config;
 use dlq_sink::message::{Body, Envelope, Message, amqp};
 use dlq_sink::store::Content;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use rig::Sink;
-use rig::wire::Letter;
+use rig::wire::{Field, Letter};
 
 /// One life of one channel on one queue.
 pub struct Session<'a> {
@@ -60,6 +62,27 @@ impl Session<'_> {
     }
 }
 
+/// Message `m-<number>` of `queue`, rejected at `time`.
+pub fn died(number: u32, queue: &str, time: Timestamp, body: impl Into<Vec<u8>>) -> Letter {
+    let death = Field::death(queue, "rejected", time.as_second() as u64);
+    Letter::new(format!("m-{number}"), body).header("x-death", Field::array(&[death]))
+}
+
+/// As a release that leaves no marks would store it, or a daemon on the batch's own day.
+pub fn store_unmarked(archive: &Archive, (key, bytes): (BatchKey, Vec<u8>)) -> BatchKey {
+    archive.store.put(&key.to_string(), Content::Bytes(&bytes)).unwrap();
+    key
+}
+
+/// Records that `id` was dismissed just after it was archived.
+pub fn dismissed_at_once(archive: &Archive, id: RecordId) {
+    let mut act = Journal::default().new_act(Kind::Dismiss, "oncall", "--since 1h", Some("known"));
+    act.at = id.batch.time() + SignedDuration::from_secs(1);
+    act.id = BatchName::new(act.at, "").to_string().parse().unwrap();
+    act.parts.push(Part { to: None, ids: [id].into_iter().collect() });
+    act.end(archive, Ending::Finished).unwrap();
+}
+
 /// The archive of `sink`, through the library.
 pub fn open(sink: &Sink) -> Archive {
     let config = Config::load(&sink.config_file()).unwrap();
@@ -67,6 +90,6 @@ pub fn open(sink: &Sink) -> Archive {
 }
 
 pub fn store(archive: &Archive, (key, bytes): (BatchKey, Vec<u8>)) -> BatchKey {
-    archive.store.put(&key.to_string(), Content::Bytes(&bytes)).unwrap();
+    archive.put_batch(&key, Content::Bytes(&bytes)).unwrap();
     key
 }

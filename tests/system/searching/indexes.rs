@@ -13,7 +13,9 @@ use super::{FIRST, Session, fixture, found, holding, put, time};
 use crate::support::{bulky, numbered, sink};
 
 fn segments(sink: &Sink) -> Vec<PathBuf> {
-    sink.files("archive/v1/index")
+    let mut files = sink.files("archive/v1/index");
+    files.retain(|file| file.extension().is_some_and(|it| it == "seg"));
+    files
 }
 
 fn minute(number: u32) -> Timestamp {
@@ -105,10 +107,14 @@ fn an_index_built_under_other_rules_is_not_read_and_is_replaced() {
         // Reading this would be reported as damage.
         fs::write(file, vec![0; current.metadata().unwrap().len() as usize]).unwrap();
     }
+    let of_format_1 = current.with_file_name("part_day=2026-10-01/1.4-w-2-0-9-1-0.idx");
+    fs::create_dir(of_format_1.parent().unwrap())
+        .and_then(|()| fs::write(&of_format_1, ""))
+        .unwrap();
     fs::remove_file(current).unwrap();
     assert_eq!(sink.run(&["search"]).ok().stderr, "");
     assert!(sink.run(&["index"]).ok().text().contains("Indexed 2 new records"));
-    assert!(!older.exists() && newer.exists() && foreign.exists());
+    assert!(!older.exists() && !of_format_1.exists() && newer.exists() && foreign.exists());
 }
 
 #[test]
@@ -122,7 +128,7 @@ fn a_copy_goes_when_its_original_has_gone() {
     }
     assert_eq!(found(&sink, &[]), "m-0");
     assert!(sink.run(&["index"]).ok().text().contains("cover 1 record."));
-    assert!(before.len() == 2 && before.iter().all(|segment| !segment.exists()));
+    assert!(before.len() == 1 && before.iter().all(|segment| !segment.exists()));
 }
 
 #[test]
@@ -132,9 +138,10 @@ fn a_copy_goes_even_when_no_index_can_be_written() {
     sink.run(&["index"]).ok();
     let copy = segments(&sink).remove(0);
     fs::remove_file(sink.home.join("archive").join(gone.to_string())).unwrap();
-    // A file lies where the folder of the day before would go.
-    let earlier = put(&sink, &FIRST, minute(0), numbered(1..2)).partition();
-    fs::write(sink.home.join("archive/v1/index").join(earlier.trim_end_matches('/')), "").unwrap();
+    put(&sink, &FIRST, minute(0), numbered(1..2));
+    // A file lies where writes are staged.
+    let staging = sink.home.join("archive/.staging");
+    fs::remove_dir(&staging).and_then(|()| fs::write(&staging, "")).unwrap();
     sink.run(&["index"]).exits(2);
     assert!(!copy.exists());
 }
@@ -148,9 +155,9 @@ fn with_a_retention_a_copy_goes_before_its_original_and_no_original_is_touched()
     }
     sink.run(&["index"]).ok();
     assert_eq!(segments(&sink).len(), 2);
-    let (newest, sink) = (segments(&sink).split_off(1), sink.with("archive.retention_days", 30));
-    sink.run(&["index"]).ok();
-    assert_eq!(segments(&sink), newest);
+    let (before, sink) = (segments(&sink), sink.with("archive.retention_days", 30));
+    assert!(sink.run(&["index"]).ok().text().contains("cover 1 record."));
+    assert!(matches!(&segments(&sink)[..], [newest] if before.contains(newest)));
     assert_eq!(found(&sink, &[]), "m-30 m-0");
 }
 
@@ -179,18 +186,14 @@ fn upkeep_indexes_what_arrives_merges_it_and_removes_what_expires() {
     let (upkeep, work) = Indexing::new(fixture::open(&sink), None, millis(60));
     std::thread::spawn(work);
     wait_for("an index of what was there", || segments(&sink).len() == 1);
-    let old = segments(&sink).remove(0);
     let mut last = segments(&sink);
     for number in 1..4 {
         upkeep.archived(&put(&sink, &FIRST, minute(number + 60), numbered(number..number + 1)));
-        wait_for("one new index", || {
-            let now = segments(&sink);
-            now.len() == 2 && !last.contains(&now[1])
-        });
+        wait_for("one new index", || matches!(&segments(&sink)[..], [now] if !last.contains(now)));
         last = segments(&sink);
     }
     fs::remove_file(sink.files("archive/v1/messages").remove(0)).unwrap();
-    wait_for("the expired index to go", || !old.exists());
+    wait_for("the expired index to go", || !last[0].exists());
     drop(upkeep);
     assert!(sink.run(&["index"]).ok().text().starts_with("Indexed 0 new records"));
     assert_eq!(found(&sink, &["order"]), "m-1 m-2 m-3");

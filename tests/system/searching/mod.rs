@@ -1,5 +1,6 @@
 //! `search`, `index`, and the promise that an index never changes an answer.
 
+mod closed_days;
 mod filters;
 pub mod fixture;
 mod indexes;

@@ -1,7 +1,5 @@
 //! What searching and indexing ask of S3.
 
-use std::convert::Infallible;
-
 use dlq_sink::parallel;
 use jiff::SignedDuration;
 use rig::{Proxy, Verdict};
@@ -54,7 +52,7 @@ fn few_requests_and_late_objects(port: u16) {
             let at = time("2026-10-01T00:00:00Z") + SignedDuration::from_mins(number.into());
             fixture::store(&archive, FIRST.batch(at, number.into(), numbered(number..number + 1)))
         };
-        let Ok(()) = parallel::for_each(&numbers, 8, one, |_, _| Ok::<_, Infallible>(()));
+        parallel::map(&numbers, 8, one);
     };
     let (late, early) = (0..2100).partition(|number| number % 30 == 0);
     write(early);

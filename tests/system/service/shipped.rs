@@ -173,4 +173,12 @@ fn the_lifecycle_rule_expires_nothing_before_the_messages_that_need_it() {
     use dlq_sink::archive::keys::{BLOBS, MESSAGES, RECEIPTS};
     assert!([BLOBS, RECEIPTS, "v1/journal/"].iter().all(|folder| days(folder) > days(MESSAGES)));
     assert!(days("v1/index/") <= days(MESSAGES));
+    // Replaced indexes and probes leave versions and delete markers in a versioned bucket.
+    let rule = |prefix: &str| {
+        items(&lifecycle, "Rules").find(|it| it["Filter"]["Prefix"] == prefix).unwrap()
+    };
+    assert_eq!(rule("prod/v1/")["Expiration"]["ExpiredObjectDeleteMarker"], true);
+    for prefix in ["prod/v1/index/", "prod/v1/probes/"] {
+        assert_eq!(rule(prefix)["NoncurrentVersionExpiration"]["NoncurrentDays"], 1);
+    }
 }
