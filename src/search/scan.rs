@@ -23,7 +23,7 @@ const RECORD_BUDGET_BYTES: u64 = 48 << 20;
 /// For the unindexed batches that are being read, as they are stored.
 const BATCH_BUDGET_BYTES: u64 = 12 << 20;
 /// For the heads of the indexes of the queues that are searched together.
-const HEAD_BUDGET_BYTES: u64 = 6 << 20;
+const HEAD_BUDGET_BYTES: u64 = 2 << 20;
 /// The fewest requests that one queue keeps in flight.
 const QUEUE_READERS: usize = 4;
 

@@ -4,6 +4,7 @@ use rig::cases::hard_messages;
 use rig::{ObjectStore, Proxy, Verdict};
 
 use super::scene::{Scene, ids};
+use crate::support::bulky;
 
 fn reads_of(link: &Proxy, folder: &str) -> usize {
     let reads = link.requests().into_iter().filter(|request| request.method == "GET");
@@ -47,6 +48,9 @@ fn many_small_batches_are_read_from_the_index_and_one_from_itself() {
 #[test]
 fn an_index_that_fails_midway_costs_no_message() {
     let (mut scene, link) = in_small_batches();
+    // A smaller index would come whole with its first request.
+    scene.bury((300..310).map(|number| bulky(number, 10_000)));
+    scene.sink.run(&["index"]).ok();
     let (before, mut claimed) = (reads_of(&link, "messages"), false);
     link.rule(move |request| {
         claimed |= request.method == "PUT";
@@ -56,5 +60,5 @@ fn an_index_that_fails_midway_costs_no_message() {
         }
     });
     scene.replay(&[]).ok();
-    assert_eq!((scene.take_ids(), reads_of(&link, "messages")), (ids(0..300), 2 * before));
+    assert_eq!((scene.take_ids(), reads_of(&link, "messages")), (ids(0..310), 2 * before));
 }

@@ -15,6 +15,12 @@ fn died(name: &str, queue: &str, reason: &str, at: Timestamp) -> Letter {
 }
 
 #[test]
+fn a_death_that_is_dated_days_after_its_archiving_counts_as_undated() {
+    let sink = holding([died("forged", "orders", "rejected", time("2026-10-03T12:00:00Z"))]);
+    assert_finds(&sink, &[(&["--until", "2026-10-02"], "forged"), (&["--since", "2026-10-02"], "")]);
+}
+
+#[test]
 fn times_are_taken_as_people_type_them_and_are_utc() {
     let ago = |hours| Timestamp::now() - SignedDuration::from_hours(hours);
     let deaths = [
@@ -24,10 +30,10 @@ fn times_are_taken_as_people_type_them_and_are_utc() {
         ("earlier", ago(3)),
         ("days-ago", ago(49)),
     ];
-    // Archived before most of them died, as with a publisher whose clock is ahead.
+    // Archived before some of them died, as with a broker whose clock is ahead.
     let sink = sink().with_variable("TZ", "JST-9");
     let letters = deaths.map(|(name, at)| died(name, "orders", "rejected", at));
-    put(&sink, &FIRST, time("2026-01-01T00:00:00Z"), letters);
+    put(&sink, &FIRST, ago(20), letters);
     assert_finds(
         &sink,
         &[
