@@ -12,7 +12,7 @@ pub mod wording;
 use std::collections::BTreeMap;
 
 use anyhow::ensure;
-use foldhash::HashSet;
+use foldhash::HashMap;
 use itertools::Itertools;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -30,7 +30,8 @@ use timeline::Timeline;
 pub struct Options<'a> {
     /// Without any, messages are grouped by signature.
     pub group_by: &'a [Field],
-    /// Marks the signatures that the archive does not hold from before this time.
+    /// Marks the signatures that the archive does not hold from before this time, and finds when
+    /// each began. Such a report is about the present, so its timeline runs up to now.
     pub new_since: Option<Timestamp>,
     /// Lists this many of the largest groups, and as many new ones beyond those.
     pub limit: usize,
@@ -61,6 +62,8 @@ pub struct Report {
     pub group_by: Vec<String>,
     /// Those beyond the limit included.
     pub group_count: usize,
+    /// How many of those are new.
+    pub new_count: Option<usize>,
     /// Largest first.
     pub groups: Vec<Group>,
     /// Only when the filter names one signature.
@@ -93,6 +96,9 @@ pub struct Group {
     pub new: Option<bool>,
     pub count: u64,
     pub open: u64,
+    pub dismissed: u64,
+    /// The first death of its signature in the whole archive, whatever the filter says.
+    pub began: Option<Timestamp>,
     pub first: Timestamp,
     pub last: Timestamp,
     /// Its newest message.
@@ -101,23 +107,41 @@ pub struct Group {
     pub counts: Vec<u64>,
 }
 
-/// What the archive holds from before a time, whatever the filter says.
-#[derive(Default)]
-struct Earlier {
-    signatures: HashSet<Option<Signature>>,
-    count: u64,
+/// When each cause began, whatever the filter says.
+struct Beginnings {
+    first_deaths: HashMap<Option<Signature>, Timestamp>,
+    new_since: Timestamp,
+    /// How many messages died before `new_since`.
+    earlier_count: u64,
 }
 
-impl Earlier {
+impl Beginnings {
+    fn new(new_since: Timestamp) -> Self {
+        Beginnings { first_deaths: HashMap::default(), new_since, earlier_count: 0 }
+    }
+
     fn add(&mut self, hit: &Hit) {
-        self.signatures.insert(hit.cause.signature);
-        self.count += 1;
+        self.note(hit.cause.signature, hit.died_at);
+        self.earlier_count += u64::from(hit.died_at < self.new_since);
+    }
+
+    fn note(&mut self, signature: Option<Signature>, died_at: Timestamp) {
+        let first = self.first_deaths.entry(signature).or_insert(died_at);
+        *first = died_at.min(*first);
+    }
+
+    fn of(&self, signature: Option<Signature>) -> Option<Timestamp> {
+        self.first_deaths.get(&signature).copied()
+    }
+
+    fn is_new(&self, signature: Option<Signature>) -> bool {
+        self.of(signature).is_none_or(|first| first >= self.new_since)
     }
 }
 
 impl Report {
     pub fn build(archive: &Archive, filter: &Filter, options: &Options) -> anyhow::Result<Self> {
-        let search = |filter| {
+        let search = |filter: &Filter| {
             let search = Search::new(archive, filter)?.with_progress(options.progress);
             anyhow::Ok(search.with_message_ids(!options.group_by.is_empty()))
         };
@@ -132,11 +156,11 @@ impl Report {
         }
 
         let mut tally = Tally::new(options.group_by);
-        let mut earlier = Earlier::default();
+        let mut beginnings = new_since.map(Beginnings::new);
         let mut sample = (filter.signature.len() == 1).then(Sample::default);
         let mut take = |hit: Hit, record: Option<&Record>| {
-            if one_scan && new_since.is_some_and(|time| hit.died_at < time) {
-                earlier.add(&hit);
+            if one_scan && let Some(beginnings) = &mut beginnings {
+                beginnings.add(&hit);
             }
             if filter.since.is_none_or(|since| hit.died_at >= since.0) {
                 tally.add(&hit, record);
@@ -152,17 +176,26 @@ impl Report {
             !tally.overflowed,
             "that makes more than {MAX_GROUPS} groups; narrow the filters, or group by another field"
         );
-        let before = Filter { until: new_since.map(Moment), ..Filter::default() };
-        if new_since.is_some() && !one_scan {
-            unreadable.extend(search(&before)?.for_each(|hit| earlier.add(&hit))?.unreadable);
+        if !one_scan && let Some(beginnings) = &mut beginnings {
+            // No cause began later than its first match, so nothing after those needs reading.
+            let mut until = beginnings.new_since;
+            for (signature, first) in tally.first_deaths() {
+                beginnings.note(signature, first);
+                until = until.max(first);
+            }
+            let before = Filter { until: Some(Moment(until)), ..Filter::default() };
+            unreadable.extend(search(&before)?.for_each(|hit| beginnings.add(&hit))?.unreadable);
         }
         let common = sample.map(|sample| sample.examine(archive, &mut unreadable));
 
         let unreadable = unreadable.iter().map(ToString::to_string).sorted().dedup().collect_vec();
         let (first, last) = tally.span().unzip();
-        let timeline = Timeline::for_filter(filter, first.zip(last), options.max_buckets);
+        let up_to_now = options.new_since.is_some();
+        let timeline =
+            Timeline::for_filter(filter, first.zip(last), up_to_now, options.max_buckets);
         let dlqs = tally.dlqs();
-        let is_new = |signature| new_since.map(|_| !earlier.signatures.contains(&signature));
+        let count_new =
+            |all: &Beginnings| tally.first_deaths().filter(|it| all.is_new(it.0)).count();
         Ok(Report {
             complete: unreadable.is_empty(),
             unreadable,
@@ -175,10 +208,11 @@ impl Report {
             counts: tally.counts(&timeline),
             dlqs,
             new_since,
-            earlier_count: new_since.map(|_| earlier.count),
+            earlier_count: beginnings.as_ref().map(|it| it.earlier_count),
             group_by: options.group_by.iter().map(|field| field.name.clone()).collect(),
             group_count: tally.len(),
-            groups: tally.largest_and_new(options.limit, is_new, &timeline),
+            new_count: beginnings.as_ref().map(count_new),
+            groups: tally.largest_and_new(options.limit, beginnings.as_ref(), &timeline),
             common,
         })
     }

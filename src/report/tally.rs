@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::field::Field;
 use super::timeline::Timeline;
-use super::{DlqCount, Group};
+use super::{Beginnings, DlqCount, Group};
 use crate::archive::id::RecordId;
 use crate::archive::journal::State;
 use crate::archive::record::{QueueLabels, Record};
@@ -33,6 +33,7 @@ struct Counted {
     deaths: Vec<i64>,
     first: Timestamp,
     newest: (Timestamp, RecordId),
+    dismissed: u64,
     /// In order of name.
     dlqs: Vec<DlqCount>,
 }
@@ -74,10 +75,12 @@ impl<'a> Tally<'a> {
             deaths: Vec::new(),
             first: hit.died_at,
             newest: (hit.died_at, hit.id),
+            dismissed: 0,
             dlqs: Vec::new(),
         });
         group.deaths.push(hit.died_at.as_second());
 
+        group.dismissed += u64::from(hit.state == State::Dismissed);
         group.first = group.first.min(hit.died_at);
         group.newest = group.newest.max((hit.died_at, hit.id));
         let name = (&place.dlq, &place.vhost);
@@ -95,6 +98,11 @@ impl<'a> Tally<'a> {
     pub fn span(&self) -> Option<(Timestamp, Timestamp)> {
         let first = self.groups.values().map(|group| group.first).min();
         first.zip(self.groups.values().map(|group| group.newest.0).max())
+    }
+
+    /// Of each group, with its signature.
+    pub fn first_deaths(&self) -> impl Iterator<Item = (Option<Signature>, Timestamp)> {
+        self.groups.values().map(|group| (group.cause.signature, group.first))
     }
 
     pub fn len(&self) -> usize {
@@ -138,9 +146,10 @@ impl<'a> Tally<'a> {
     pub fn largest_and_new(
         self,
         limit: usize,
-        is_new: impl Fn(Option<Signature>) -> Option<bool>,
+        beginnings: Option<&Beginnings>,
         timeline: &Timeline,
     ) -> Vec<Group> {
+        let is_new = |signature| beginnings.map(|all| all.is_new(signature));
         let labels = self.labels();
         let mut listed = Vec::from_iter(self.groups);
         listed.sort_unstable_by_key(|(_, it)| (Reverse(it.deaths.len()), it.first, it.newest.1));
@@ -171,6 +180,8 @@ impl<'a> Tally<'a> {
                 new: is_new(counted.cause.signature),
                 count: counted.deaths.len() as u64,
                 open: counted.dlqs.iter().map(|part| part.open).sum(),
+                dismissed: counted.dismissed,
+                began: beginnings.and_then(|all| all.of(counted.cause.signature)),
                 first: counted.first,
                 last: counted.newest.0,
                 sample_id: counted.newest.1,

@@ -25,22 +25,23 @@ pub struct Timeline {
 
 impl Timeline {
     /// Spans the time that was asked about, so that a quiet start or end shows, and otherwise the
-    /// `deaths` from first to last.
+    /// `deaths` from the first to the last, or `up_to_now`. Only a death can take it into the future.
     pub fn for_filter(
         filter: &Filter,
         deaths: Option<(Timestamp, Timestamp)>,
+        up_to_now: bool,
         max_buckets: usize,
     ) -> Self {
         let now = Timestamp::now();
         let (first, last) = deaths.unwrap_or((now, now));
         let before =
             |time: Timestamp| time.checked_sub(SignedDuration::from_nanos(1)).unwrap_or(time);
-        let end = match (filter.since, filter.until) {
-            (_, Some(until)) => before(until.0),
-            (Some(_), None) => now.max(last),
-            (None, None) => last,
+        let end = match filter.until {
+            Some(until) => before(until.0).min(now.max(last)),
+            None if up_to_now => now.max(last),
+            None => last,
         };
-        Timeline::covering(filter.since.map_or(first, |since| since.0), end, max_buckets)
+        Timeline::covering(filter.since.map_or(first.min(end), |since| since.0), end, max_buckets)
     }
 
     /// The finest one that holds `first` and `last` in at most `max_buckets`, which is 2 or more.

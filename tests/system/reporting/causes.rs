@@ -158,6 +158,8 @@ fn since_marks_the_causes_that_never_occurred_before() {
     for filter in [&[][..], &["--header", "tenant=acme"], &["--limit", "1"]] {
         let report = report(&sink, &[&since, filter].concat());
         assert_eq!(groups(&report, &["cause", "count", "new"]), expected);
+        let began = json!([["2026-09-21T14:00:00Z"], ["2026-09-21T20:00:00Z"]]);
+        assert_eq!((groups(&report, &["began"]), &report["new_count"]), (began, &json!(1)));
     }
     let text = printed(&sink, &[&["report"], &since[..]].concat());
     assert!(text.contains("NEW card") && !text.contains("NEW stock"), "{text}");
