@@ -7,6 +7,9 @@ macro_rules! files {
 }
 
 const FILES: &[(&str, &str)] = &files![
+    "act.js",
+    "actions.js",
+    "activity.js",
     "api.js",
     "base.css",
     "body.js",
@@ -21,11 +24,15 @@ const FILES: &[(&str, &str)] = &files![
     "main.js",
     "message.js",
     "messages.js",
+    "narrow.css",
     "overview.js",
     "parts.js",
     "place.js",
+    "plan.js",
+    "position.js",
     "progress.js",
-    "actions.js",
+    "results.js",
+    "selection.js",
     "timeline.js",
     "views.css",
 ];

@@ -1,6 +1,6 @@
 //! Requests and replies, and the headers that every reply carries.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::str::FromStr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -40,6 +40,8 @@ pub struct Reply {
 pub struct Refusal {
     pub status: u16,
     pub message: String,
+    /// The name and the value of the box that is at fault.
+    pub field: Option<(String, String)>,
 }
 
 pub type Answer = Result<Reply, Refusal>;
@@ -52,8 +54,8 @@ pub fn serve(request: Request, answer: impl FnOnce(&Asked) -> Answer) -> Respons
     };
     let (status, reply) = match answer {
         Ok(reply) => (200, reply),
-        Err(Refusal { status, message }) => {
-            let json = serde_json::json!({"error": message}).to_string();
+        Err(Refusal { status, message, field }) => {
+            let json = serde_json::json!({"error": message, "field": field}).to_string();
             (status, Reply::of("application/json", json.into_bytes()))
         }
     };
@@ -101,6 +103,10 @@ impl Query {
         Query(url::form_urlencoded::parse(text.as_bytes()).into_owned().collect())
     }
 
+    pub fn has(&self, name: &str) -> bool {
+        self.0.iter().any(|pair| pair.0 == name)
+    }
+
     pub fn take_all(&mut self, name: &str) -> Vec<String> {
         self.0.extract_if(.., |pair| pair.0 == name).map(|pair| pair.1).collect()
     }
@@ -119,6 +125,13 @@ impl Query {
     }
 }
 
+impl Display for Query {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let mut text = url::form_urlencoded::Serializer::new(String::new());
+        out.write_str(&text.extend_pairs(&self.0).finish())
+    }
+}
+
 impl Reply {
     pub fn of(content_type: &'static str, bytes: impl Into<Vec<u8>>) -> Self {
         Reply { content_type, file_name: None, body: Body::Bytes(bytes.into()) }
@@ -131,7 +144,12 @@ impl Reply {
 
 impl Refusal {
     pub fn new(status: u16, message: impl Display) -> Self {
-        Refusal { status, message: message.to_string() }
+        Refusal { status, message: message.to_string(), field: None }
+    }
+
+    /// The page shows it beside the box `name` that holds `value`.
+    pub fn of_field(name: &str, value: &str, message: impl Display) -> Self {
+        Refusal { field: Some((name.to_owned(), value.to_owned())), ..Refusal::new(400, message) }
     }
 }
 

@@ -3,18 +3,17 @@
 //! A request passes the [`guard`], which decides whether it is ours. The page and its scripts hold
 //! no data, and are all that is served without the token.
 
+mod actions;
 mod assets;
 mod broker;
-
+mod filter;
 mod guard;
+mod history;
 mod http;
 mod message;
-
-mod actions;
 mod routes;
 
 use std::net::{SocketAddr, TcpListener};
-
 use std::sync::Arc;
 
 use anyhow::Context;

@@ -6,15 +6,12 @@ use crossbeam_channel::{Receiver, Sender};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
+use super::actions::Actions;
 use super::guard::Guard;
 use super::http::{Answer, Asked, Query, Refusal, Reply};
-
-use super::actions::Actions;
-use super::{assets, broker, message};
+use super::{assets, broker, filter, history, message};
 use crate::archive::Archive;
-use crate::archive::journal::{Act, Journal};
 use crate::config::Config;
-use crate::replay::Pending;
 use crate::report::{Options, Report};
 use crate::search::{Order, PageRequest, Pager};
 
@@ -23,9 +20,8 @@ const MAX_SCANS: usize = 3;
 const SCAN_PATIENCE: Duration = Duration::from_secs(60);
 const MAX_GROUPS: usize = 100;
 const TIMELINE_BUCKETS: usize = 120;
-/// Without a `since`, a cause is new if it first occurred within this time.
+/// A cause is new if it began within this time, whichever time is being looked at.
 const NEW_FOR: SignedDuration = SignedDuration::from_hours(24);
-const MAX_ACTS: usize = 500;
 
 pub struct Routes {
     config: Config,
@@ -41,11 +37,7 @@ impl Routes {
     pub fn new(config: &Config, guard: Guard, allow_replay: bool) -> anyhow::Result<Self> {
         let archive = Archive::open(&config.archive)?;
         Ok(Routes {
-            actions: Actions {
-                config: config.clone(),
-                archive: archive.clone(),
-                pending: Pending::default(),
-            },
+            actions: Actions::new(config.clone(), archive.clone()),
             config: config.clone(),
             archive,
             guard,
@@ -85,11 +77,18 @@ impl Routes {
     fn read(&self, archive: &Archive, call: &str, mut query: Query) -> Answer {
         match call {
             "session" => Reply::json(&json!({
-                "environment": self.config.environment,
-                "archive": self.archive.store.locate(""),
-                "allow_replay": self.allow_replay,
-                "replaying": self.actions.pending.running(),
+            "environment": self.config.environment,
+            "archive": self.archive.store.locate(""),
+            "allow_replay": self.allow_replay,
             })),
+            "activity" => self.actions.activity(),
+            "interpret" => {
+                self.scan(|| Reply::json(&filter::interpret(archive, query)?.to_string()))
+            }
+            "pin" => {
+                filter::check(archive, &query)?;
+                Reply::json(&filter::pinned(query).to_string())
+            }
             "report" => self.scan(|| report(archive, &query)),
             "messages" => self.scan(|| self.page(archive, query)),
             "message" => {
@@ -101,7 +100,8 @@ impl Routes {
                 let dlqs = query.take_all("dlq");
                 broker::describe(&self.config, vhosts.into_iter().zip(dlqs))
             }
-            "history" => self.history(),
+            "history" => history::list(archive, query),
+            "causes" => self.scan(|| history::causes(archive, &query.filter()?)),
             "progress" => self.actions.progress(&query.require::<String>("ticket")?),
             _ => Err(not_found()),
         }
@@ -141,27 +141,27 @@ impl Routes {
             PageRequest { filter: query.0, order, changes: self.actions.pending.changes() };
         Reply::json(&self.pager.page(archive, request, page, fresh)?)
     }
-
-    fn history(&self) -> Answer {
-        let journal = Journal::load(&self.archive)?;
-        Reply::json(&json!({
-            "total": journal.acts().count(),
-            "acts": Vec::from_iter(journal.acts().rev().take(MAX_ACTS).map(Act::overview)),
-            "unreadable": Vec::from_iter(journal.unreadable.iter().map(ToString::to_string)),
-        }))
-    }
 }
 
 fn report(archive: &Archive, query: &Query) -> Answer {
     let filter = query.filter()?;
+    let now = Timestamp::now();
     let options = Options {
         group_by: &[],
-        new_since: Some(filter.since.map_or(Timestamp::now() - NEW_FOR, |since| since.0)),
+        new_since: Some(now - NEW_FOR),
         limit: MAX_GROUPS,
         max_buckets: TIMELINE_BUCKETS,
         progress: &|_, _| (),
     };
-    Reply::json(&Report::build(archive, &filter, &options)?)
+    let report = Report::build(archive, &filter, &options)?;
+    // The first and last bars can reach beyond what was counted, and a zoom must not.
+    let present = report.last.map_or(now, |last| last.max(now)) + SignedDuration::from_nanos(1);
+    let from = filter.since.map_or(report.timeline.start, |since| since.0);
+    let to = filter.until.map_or(present, |until| until.0.min(present));
+    let mut reply = json!(report);
+    reply["counted"] = json!([from, to].map(filter::whole_second));
+    reply["now"] = json!(now);
+    Reply::json(&reply)
 }
 
 fn not_found() -> Refusal {

@@ -1,55 +1,119 @@
 // An action up to its confirmation: choose, see the plan, confirm.
 
-import { post, session } from './api.js';
-import { dialogById, fill, h } from './dom.js';
-import { PAST_TENSE, capitalised, counted, destination, number, size } from './format.js';
-import { explain, incomplete, notice, table, waiting } from './parts.js';
-import { announceResult, notSent, showDialog, watchReplay } from './progress.js';
+import { ApiError, post, session } from './api.js';
+import { fill, h } from './dom.js';
+import { PAST_TENSE, capitalised, counted } from './format.js';
+import {
+  closeButton,
+  explain,
+  incomplete,
+  isInDialog,
+  markMistake,
+  notice,
+  showDialog,
+  unmarkMistakes,
+  waiting,
+} from './parts.js';
+import { changed } from './place.js';
+import { dismissalPlan, replayPlan } from './plan.js';
+import { announce, banner, historyLink } from './results.js';
+import { terms } from './selection.js';
 
-/** @import { Action, Dismissal, Plan, ReplayPlan } from './types.js' */
+/** @import { Action, Choices, Dismissal, Plan, ReplayRequest } from './types.js' */
 /** @typedef {{filter: URLSearchParams, what: string}} Scope */
 
-/** None in a read-only console. @param {Action[]} actions @param {() => Scope} scope @param {string} suffix */
-export function actionButtons(actions, scope, suffix = '') {
+const UNDER_WAY = { replay: 'Starting to replay', dismiss: 'Dismissing', reopen: 'Reopening' };
+
+/** The rest of the latest replay, if it left any. @type {ReplayRequest | null} */
+let unfinished = null;
+
+/** Replaying the same messages then starts from these choices. @param {ReplayRequest | null} rest */
+export function rememberUnfinished(rest) {
+  unfinished = rest;
+}
+
+/** @param {URLSearchParams} filter @returns {Choices} */
+function earlierChoices(filter) {
+  // The server has written out the times.
+  const timeless = (/** @type {URLSearchParams | string} */ query) =>
+    String(changed(new URLSearchParams(query), { since: null, until: null, archived_since: null }));
+  return unfinished && timeless(unfinished.filter) === timeless(filter) ? unfinished : {};
+}
+
+/**
+ * None in a read-only console.
+ * @param {(Action | false)[]} actions
+ * @param {() => Scope} scope
+ * @param {{suffix?: string, owner?: string}} naming `owner` tells the buttons of rows apart.
+ */
+export function actionButtons(actions, scope, { suffix = '', owner = 'page' } = {}) {
   const button = (/** @type {Action} */ action) =>
     h(
       'button',
-      { 'data-key': action === 'replay' ? 'r' : 'd', onclick: () => begin(action, scope()) },
+      {
+        id: `${action}-${owner}`,
+        'data-key': { replay: 'r', dismiss: 'd', reopen: 'o' }[action],
+        onclick: () => begin(action, scope()),
+      },
       `${capitalised(action)}${suffix}…`,
     );
-  return session.allow_replay ? actions.map(button) : [];
+  return session.allow_replay ? actions.flatMap((action) => (action ? [button(action)] : [])) : [];
 }
 
-/** @param {Action} action @param {Scope} scope */
-function begin(action, { filter, what }) {
+/** @param {Action} action @param {Scope} scope @param {Choices} earlier */
+export function begin(
+  action,
+  { filter, what },
+  earlier = action === 'replay' ? earlierChoices(filter) : {},
+) {
   const form = h('form', 'stack');
-  const outcome = h('div', { class: 'stack', 'aria-live': 'polite' });
+  const outcome = h('div', { class: 'stack', 'aria-live': 'polite', tabindex: -1 });
   const seePlan = h('button', 'primary', 'See the plan');
-  const close = h(
-    'button',
-    { type: 'button', onclick: () => dialogById('dialog').close() },
-    'Close',
-  );
+  const close = closeButton('Close');
   const buttons = h('div', 'buttons', close, seePlan);
   const note = h(
     'label',
     '',
     action === 'replay' ? 'Note (optional)' : 'Why? For whoever looks later',
-    h('input', {
-      name: 'note',
-      required: action !== 'replay',
-      maxlength: 1000,
-      autocomplete: 'off',
-    }),
+    h('input', { name: 'note', value: earlier.note, maxlength: 1000, autocomplete: 'off' }),
   );
-  fill(form, action === 'replay' && replayChoices(), note, outcome, buttons);
+  fill(form, action === 'replay' && replayChoices(earlier), note, outcome, buttons);
 
   // A plan stands for the choices that made it, so any change withdraws it.
   let version = 0;
   const withdraw = () => {
+    unmarkMistakes(form);
     fill(outcome);
     fill(buttons, close, seePlan);
     return ++version;
+  };
+  const fail = (/** @type {unknown} */ error) => {
+    withdraw();
+    if (!markMistake(form, error)) fill(outcome, notice('bad', explain(error)));
+  };
+  const show = (/** @type {Plan} */ { ticket, replay, refusals = [], dismissal }) => {
+    const { to_queue: queue } = choices(form);
+    if (!ticket && queue) return fail(new ApiError(400, refusals.join('; '), ['to_queue', queue]));
+    if (!ticket) return fail(refusals.join('; '));
+    const { messages: count = 0, warning } = replay ?? dismissal ?? {};
+    fill(
+      outcome,
+      h('h3', '', 'The plan'),
+      replay && replayPlan(replay, refusals),
+      dismissal && dismissalPlan(dismissal, action),
+    );
+    // It takes no focus, so that a held Enter key cannot confirm what nobody has read.
+    const confirm = h(
+      'button',
+      { type: 'button', class: 'primary', disabled: !count || Boolean(warning) },
+      `${capitalised(action)} ${counted(count, 'message')}`,
+    );
+    confirm.addEventListener('click', () => {
+      confirm.disabled = true;
+      carryOut(action, ticket, count, outcome).catch(fail);
+    });
+    fill(buttons, close, confirm);
+    outcome.focus();
   };
   form.addEventListener('input', withdraw);
   form.addEventListener('submit', async (event) => {
@@ -57,48 +121,34 @@ function begin(action, { filter, what }) {
     const asked = withdraw();
     fill(outcome, waiting('Making the plan. Nothing is changed yet…'));
     try {
-      /** @type {Plan} */
-      const { ticket, replay, dismissal } = await post('plan', {
-        action,
-        filter: String(filter),
-        ...choices(form),
-      });
-      if (asked !== version) return;
-      const { messages: count = 0, unreadable = [] } = replay ?? dismissal ?? {};
-      fill(
-        outcome,
-        h('h3', '', 'The plan'),
-        replay && replayPlan(replay),
-        dismissal && dismissalPlan(dismissal, action),
-      );
-      // It takes no focus, so that a held Enter key cannot confirm what nobody has read.
-      const confirm = h(
-        'button',
-        { type: 'button', class: 'primary', disabled: !count },
-        `${capitalised(action)} ${counted(count, 'message')}`,
-      );
-      confirm.addEventListener('click', () => {
-        confirm.disabled = true;
-        carryOut(action, ticket, count, unreadable).catch(fail);
-      });
-      fill(buttons, close, confirm);
-      outcome.focus();
+      // Whoever asks for repeats only now means those that the earlier replay sent, too.
+      const continues = earlier.again ? earlier.continues : [];
+      const request = { action, filter: String(filter), continues };
+      const plan = await post('plan', { ...request, ...choices(form) });
+      if (asked === version) show(plan);
     } catch (error) {
       if (asked === version) fail(error);
     }
   });
-  const fail = (/** @type {unknown} */ error) => {
-    withdraw();
-    fill(outcome, notice('bad', explain(error)));
-  };
-  outcome.tabIndex = -1;
-  showDialog(`${capitalised(action)} in ${session.environment}`, h('p', 'muted', what), form);
+  const narrowing = [...filter].filter(([name, value]) => value && name !== 'id');
+  showDialog(
+    `${capitalised(action)} in ${session.environment}`,
+    h('div', '', h('p', '', what), terms(narrowing)),
+    form,
+  );
 }
 
-function replayChoices() {
-  const elsewhere = h('input', { type: 'radio', name: 'target', value: 'queue' });
+/** @param {Choices} earlier */
+function replayChoices({ to_queue: target, again, rate }) {
+  const elsewhere = h('input', {
+    type: 'radio',
+    name: 'target',
+    value: 'queue',
+    checked: Boolean(target),
+  });
   const queue = h('input', {
     name: 'to_queue',
+    value: target,
     'aria-label': 'Queue name',
     autocomplete: 'off',
     spellcheck: 'false',
@@ -107,12 +157,12 @@ function replayChoices() {
   return [
     h(
       'fieldset',
-      { oninput: () => (queue.required = elsewhere.checked) },
+      '',
       h('legend', '', 'Send to'),
       h(
         'label',
         'inline',
-        h('input', { type: 'radio', name: 'target', value: 'origin', checked: true }),
+        h('input', { type: 'radio', name: 'target', value: 'origin', checked: !target }),
         'The queue that failed each message',
       ),
       h('div', 'row', h('label', 'inline', elsewhere, 'Another queue'), queue),
@@ -123,7 +173,7 @@ function replayChoices() {
       h(
         'label',
         'inline',
-        h('input', { type: 'checkbox', name: 'again' }),
+        h('input', { type: 'checkbox', name: 'again', checked: again }),
         'Also those replayed before',
       ),
       h(
@@ -133,6 +183,7 @@ function replayChoices() {
         h('input', {
           type: 'number',
           name: 'rate',
+          value: rate,
           min: 0.001,
           step: 'any',
           placeholder: 'any number',
@@ -146,85 +197,47 @@ function replayChoices() {
 /** @param {HTMLFormElement} form */
 function choices(form) {
   const data = new FormData(form);
+  const typed = (/** @type {string} */ name) => String(data.get(name) ?? '').trim();
   return {
-    to_queue: data.get('target') === 'queue' ? data.get('to_queue') : null,
+    to_queue: data.get('target') === 'queue' ? typed('to_queue') : null,
     again: data.has('again'),
     rate: Number(data.get('rate')) || null,
-    note: data.get('note') || null,
+    note: typed('note') || null,
   };
 }
 
-/** @param {ReplayPlan} plan */
-function replayPlan(plan) {
-  const routes = plan.routes.map(({ to, messages, bytes, depth, warning }) =>
-    h(
-      'tr',
-      '',
-      h('td', 'wide', destination(to), warning && h('div', 'waits', warning)),
-      h('td', 'num', h('strong', '', number(messages))),
-      h('td', 'num', size(bytes)),
-      h(
-        'td',
-        'nowrap',
-        depth
-          ? [
-              `${number(depth.messages)} deep, `,
-              h('span', depth.consumers ? '' : 'waits', counted(depth.consumers, 'consumer')),
-            ]
-          : '?',
-      ),
-    ),
-  );
-  const repeated = plan.repeated_ids.count;
-  return [
-    incomplete(plan.unreadable),
-    routes.length
-      ? table(['To', '#Messages', '#Size', 'Now'], routes)
-      : h('p', '', plan.matched ? 'Nothing to send.' : 'No message matches.'),
-    repeated > 0 &&
-      notice(
-        'warn',
-        `${counted(repeated, 'message id')} more than once among them; each occurrence is sent.`,
-      ),
-    ...Object.entries(plan.changes).map(([change, count]) =>
-      h('p', 'muted', `In ${counted(count, 'message')}: ${change}.`),
-    ),
-    ...notSent('Skips', plan.skipped),
-    plan.warning && notice('warn', capitalised(plan.warning)),
-  ];
-}
-
-/** @param {Dismissal} plan @param {Action} action */
-function dismissalPlan(plan, action) {
-  const rows = Object.entries(plan.by_dlq).map(([dlq, count]) =>
-    h('tr', '', h('td', 'wide', dlq), h('td', 'num', h('strong', '', number(count)))),
-  );
-  return [
-    incomplete(plan.unreadable),
-    rows.length ? table(['From', '#Messages'], rows) : h('p', '', `Nothing to ${action}.`),
-    ...Object.entries(plan.unchanged).map(([state, count]) =>
-      h('p', 'muted', `Left as ${state}: ${counted(count, 'message')}.`),
-    ),
-    ...notSent('Holds back', plan.held_back),
-    plan.warning && notice('warn', capitalised(plan.warning)),
-    plan.foreign > 0 &&
-      h('p', 'muted', `Left to another environment or vhost: ${counted(plan.foreign, 'message')}.`),
-    action === 'dismiss' &&
-      h('p', 'muted', 'Dismissed messages stay in the archive, and can be reopened.'),
-  ];
-}
-
-/** @param {Action} action @param {string} ticket @param {number} count @param {string[]} unreadable */
-async function carryOut(action, ticket, count, unreadable) {
-  await post('confirm', { ticket });
-  if (action === 'replay') watchReplay(ticket);
-  else
-    announceResult(
-      capitalised(action),
-      notice(
-        unreadable.length ? 'warn' : 'good',
-        `${capitalised(PAST_TENSE[action])} ${counted(count, 'message')}.`,
-      ),
-      incomplete(unreadable),
-    );
+/**
+ * The dialog may be closed before the store answers, so a banner stands by to tell the outcome.
+ * @param {Action} action @param {string} ticket @param {number} count
+ * @param {HTMLElement} outcome In the dialog.
+ */
+async function carryOut(action, ticket, count, outcome) {
+  const messages = counted(count, 'message');
+  const underWay = `${UNDER_WAY[action]} ${messages}…`;
+  const pending = banner('warn', underWay);
+  outcome.append(waiting(underWay));
+  try {
+    /** @type {Dismissal} */
+    const { act, unreadable } = await post('confirm', { ticket });
+    if (action === 'replay') {
+      const detail = { ticket, isWatched: isInDialog(outcome) };
+      dispatchEvent(new CustomEvent('started', { detail }));
+      return;
+    }
+    dispatchEvent(new Event('completed'));
+    const tone = unreadable.length ? 'warn' : 'good';
+    const done = `${capitalised(PAST_TENSE[action])} ${messages}.`;
+    if (!isInDialog(outcome)) banner(tone, done, historyLink(act));
+    else
+      announce(
+        capitalised(action),
+        [notice(tone, done), incomplete(unreadable)],
+        [historyLink(act)],
+      );
+  } catch (error) {
+    if (isInDialog(outcome)) throw error;
+    banner('bad', `Could not ${action} ${messages}. ${explain(error)}`);
+  } finally {
+    pending.remove();
+  }
 }

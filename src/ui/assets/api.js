@@ -3,33 +3,54 @@
 /** @import { Session } from './types.js' */
 
 export class ApiError extends Error {
-  /** @param {number} status @param {string} message */
-  constructor(status, message) {
+  /** @param {number} status @param {string} message @param {[string, string]} [field] The name and value of the box at fault. */
+  constructor(status, message, field) {
     super(message);
     this.status = status;
+    this.field = field;
   }
 }
 
 /** @type {Session} */
-export const session = { environment: '', archive: '', allow_replay: false, replaying: null };
+export const session = { environment: '', archive: '', allow_replay: false };
 
 /** @param {string} text The printed link, or only its token. */
 export function adoptToken(text) {
   const token = /(?:^|token=)([0-9a-f]{48})$/.exec(text.trim())?.[1];
   if (token) localStorage.setItem('token', token);
+  return Boolean(token);
+}
+
+/** @param {string} url @param {RequestInit} options */
+async function send(url, options) {
+  const headers = { Authorization: `Bearer ${localStorage.getItem('token')}` };
+  const response = await fetch(url, { ...options, headers }).catch(() => {
+    throw new ApiError(0, 'The console does not answer. Is “dlq-sink ui” still running?');
+  });
+  if (response.ok) return response;
+  const { error, field } = await response.json().catch(brokeOff);
+  throw new ApiError(response.status, error, field);
+}
+
+/** @returns {never} */
+function brokeOff() {
+  throw new ApiError(0, 'The console broke off its answer.');
 }
 
 /** @param {string} call @param {RequestInit} options */
 async function ask(call, options) {
-  const headers = { Authorization: `Bearer ${localStorage.getItem('token')}` };
-  const response = await fetch(`/api/${call}`, { ...options, headers }).catch(() => {
-    throw new ApiError(0, 'The console does not answer. Is “dlq-sink ui” still running?');
-  });
-  const answer = await response.json().catch(() => {
-    throw new ApiError(response.status, 'The console broke off its answer.');
-  });
-  if (!response.ok) throw new ApiError(response.status, answer.error);
-  return answer;
+  return (await send(`/api/${call}`, options)).json().catch(brokeOff);
+}
+
+/** A message's body, whole or not at all. @param {string} url */
+export async function getBody(url) {
+  const cut = () => {
+    throw new ApiError(0, 'It broke off: the store failed, or the stored body is damaged.');
+  };
+  const response = await send(url, {}).catch((error) =>
+    error.status ? Promise.reject(error) : cut(),
+  );
+  return response.blob().catch(cut);
 }
 
 /**

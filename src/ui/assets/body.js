@@ -1,8 +1,9 @@
 // A message's body as JSON, text or hex.
 
+import { getBody } from './api.js';
 import { fill, h } from './dom.js';
 import { size } from './format.js';
-import { card, notice } from './parts.js';
+import { card, explain, notice } from './parts.js';
 
 /** @import { Format, Message } from './types.js' */
 
@@ -13,13 +14,12 @@ const FORMATS = [
   ['hex', 'Hex'],
 ];
 
+const SAVE_PATIENCE_MS = 60_000;
+
 /** @param {Message} message */
 export function bodyCard({ body, detail, download }) {
-  const save = h(
-    'a',
-    { class: 'button', href: download, download: true },
-    `Download ${size(detail.size)}`,
-  );
+  const trouble = h('div');
+  const save = downloadButton(download, detail, trouble);
   if (!body) return card('Body', null, h('p', 'muted pad', 'It could not be read.'));
   if (!detail.size) return card('Body', null, h('p', 'muted pad', 'It is empty.'));
   const text = h('pre', { class: 'block', tabindex: 0, id: 'body' });
@@ -43,9 +43,32 @@ export function bodyCard({ body, detail, download }) {
   return card(
     'Body',
     [h('div', 'segments', tabs), save],
+    trouble,
     remarks.length > 0 && notice('warn', remarks.join(' ')),
     text,
   );
+}
+
+/**
+ * The page fetches the body itself, because a plain link would fail without a word.
+ * @param {string} url @param {Message['detail']} detail @param {HTMLElement} trouble
+ */
+function downloadButton(url, detail, trouble) {
+  const label = `Download ${size(detail.size)}`;
+  const button = h('button', '', label);
+  button.addEventListener('click', async () => {
+    fill(trouble);
+    fill(button, 'Downloading…').disabled = true;
+    try {
+      const href = URL.createObjectURL(await getBody(url));
+      h('a', { href, download: `${detail.id}.bin` }).click();
+      setTimeout(() => URL.revokeObjectURL(href), SAVE_PATIENCE_MS);
+    } catch (error) {
+      fill(trouble, notice('bad', `The download failed. ${explain(error)}`));
+    }
+    fill(button, label).disabled = false;
+  });
+  return button;
 }
 
 /** @param {string} json Indented, and perhaps cut short. */

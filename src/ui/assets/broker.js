@@ -41,9 +41,14 @@ function queueTable(report, broker) {
   if (!queues.length) return h('p', 'muted pad', 'None so far.');
   const hasSeveralVhosts = new Set(queues.map((queue) => queue.vhost)).size > 1;
   const rows = queues.map(({ vhost, dlq, count, open = 0, depth = null }) => {
-    const link = hasSeveralVhosts
-      ? h('a', { href: filtered('/', { dlq, vhost }) }, `${dlq} in ${vhost}`)
-      : h('a', { href: filtered('/', { dlq }) }, dlq);
+    const link = h(
+      'a',
+      {
+        href: filtered('/', hasSeveralVhosts ? { dlq, vhost } : { dlq }),
+        id: `dlq-${vhost}-${dlq}`,
+      },
+      hasSeveralVhosts ? `${dlq} in ${vhost}` : dlq,
+    );
     // Zeros would say that all is well with a queue that the filters merely leave out.
     const counts =
       !count && currentFilter().size

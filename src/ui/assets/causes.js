@@ -1,7 +1,7 @@
 // The failure groups of a report, and what the messages of one have in common.
 
 import { h } from './dom.js';
-import { clock, counted, number } from './format.js';
+import { counted, number } from './format.js';
 import { age, badge, card, table } from './parts.js';
 import { changed, currentFilter, filtered, messageHref } from './place.js';
 import { actionButtons } from './actions.js';
@@ -20,68 +20,87 @@ export function causeText(cause) {
 /** @param {Report} report */
 export function causes(report) {
   const unlisted = report.group_count - report.groups.length;
-  const since = `${clock(report.new_since)} UTC`;
-  const legend = report.earlier_count
-    ? `New: never seen before ${since}`
-    : `Nothing is archived from before ${since}`;
+  const unlistedNew = report.new_count - report.groups.filter((group) => group.new).length;
+  const legend =
+    report.earlier_count || !report.new_count
+      ? 'New: began in the last 24 hours'
+      : 'All are new: nothing archived is older than 24 hours';
   return card(
     'Causes',
     h('span', 'muted', legend),
     table(
       ['#Messages', 'Cause', 'Over time', 'Last seen', h('span', 'unseen', 'Actions')],
       report.groups.map(row),
+      'causes',
     ),
     unlisted > 0 &&
       h(
         'p',
         'muted pad',
-        `Not listed: ${counted(unlisted, 'smaller cause')}. Narrow the filters to see them.`,
+        `Not listed: ${counted(unlisted, 'smaller cause')}${unlistedNew ? `, ${number(unlistedNew)} of them new` : ''}. Narrow the filters to see them.`,
       ),
   );
+}
+
+/** @param {Group} group */
+function whereItDied(group) {
+  const words = [
+    group.cause?.startsWith(group.message_type ?? '') ? null : group.message_type,
+    group.reason,
+    group.origin_queue && `in ${group.origin_queue}`,
+    `→ ${group.dlqs.join(', ')}`,
+  ];
+  return words.filter(Boolean).join(' ');
 }
 
 /** @param {Group} group @param {number} rank */
 function row(group, rank) {
   const { signature } = group;
   const link = signature ? filtered('/messages', { signature }) : messageHref(group.sample_id);
-  const place = [
-    group.cause?.startsWith(group.message_type ?? '') ? null : group.message_type,
-    group.reason,
-    group.origin_queue && `in ${group.origin_queue}`,
-    `→ ${group.dlqs.join(', ')}`,
-  ];
   const scope = () => ({
     filter: changed(currentFilter(), { signature }),
-    what: `${group.cause} (${counted(group.count, 'message')} within the filters)`,
+    what: `${group.cause} (${counted(group.count, 'message')})`,
   });
-  const open =
-    group.open === group.count ? 'all open' : `${group.open ? number(group.open) : 'none'} open`;
+  const share = (/** @type {number} */ count, /** @type {string} */ state) =>
+    h('div', 'muted', `${count === group.count ? 'all' : count ? number(count) : 'none'} ${state}`);
+  const canDismiss = group.open > 0 || !group.dismissed;
+  const buttons = actionButtons(
+    ['replay', canDismiss && 'dismiss', group.dismissed > 0 && 'reopen'],
+    scope,
+    { owner: String(signature) },
+  );
   return h(
     'tr',
     group.open ? colour(rank) : `${colour(rank)} settled`,
-    h('td', 'num keyed', h('strong', '', number(group.count)), h('div', 'muted', open)),
+    h(
+      'td',
+      'num keyed',
+      h('strong', '', number(group.count)),
+      group.dismissed < group.count && share(group.open, 'open'),
+      group.dismissed > 0 && share(group.dismissed, 'dismissed'),
+    ),
     h(
       'td',
       'wide',
       group.new && badge('new'),
       h(
         'a',
-        { class: 'cause', href: link, 'data-row': true },
+        { class: 'cause', href: link, 'data-row': true, id: `cause-${signature}` },
         causeText(group.cause || 'Properties that make no sense'),
       ),
       h(
         'div',
         'muted',
-        place.filter(Boolean).join(' '),
+        whereItDied(group),
         ' · ',
         h('span', 'mono', signature),
         ' · ',
-        h('a', { href: messageHref(group.sample_id) }, 'sample'),
+        h('a', { href: messageHref(group.sample_id), id: `sample-${signature}` }, 'sample'),
       ),
     ),
-    h('td', '', sparkline(group.counts, rank)),
-    h('td', 'nowrap', age(group.last), h('div', 'muted', 'first ', age(group.first))),
-    h('td', 'actions', signature && actionButtons(['replay', 'dismiss'], scope)),
+    h('td', 'trend', sparkline(group.counts, rank)),
+    h('td', 'nowrap seen', age(group.last), h('div', 'muted', 'began ', age(group.began))),
+    h('td', 'actions', signature && buttons),
   );
 }
 
@@ -102,6 +121,7 @@ export function inCommon({ common, groups: [group] }) {
       'div',
       'pad',
       h('p', 'cause', causeText(group.cause)),
+      h('p', 'muted', whereItDied(group)),
       findings.length ? h('ul', 'findings', findings) : h('p', 'muted', 'Nothing stands out.'),
     ),
   );

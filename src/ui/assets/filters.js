@@ -1,25 +1,22 @@
 // The filter bar. The server checks the filters with the code that the command line uses.
 
-import { h } from './dom.js';
-import { copyButton, empty } from './parts.js';
+import { ApiError, get } from './api.js';
+import { byId, h } from './dom.js';
+import {
+  copyButton,
+  empty,
+  eventually,
+  explain,
+  markMistake,
+  notice,
+  textBox,
+  unmarkMistakes,
+} from './parts.js';
 import { changed, currentFilter, filtered, go, href } from './place.js';
+import { FIELDS, term } from './selection.js';
 
-/** Each with its label and an example. @type {Record<string, [string, string]>} */
-const FIELDS = {
-  since: ['Died since', '2h, yesterday, 2026-12-31 14:05'],
-  until: ['Died before', 'UTC, unless it has an offset'],
-  archived_since: ['Archived since', '30m'],
-  source: ['Source', 'rabbitmq, kafka'],
-  vhost: ['Vhost or Kafka section', '/'],
-  dlq: ['DLQ', 'orders.*'],
-  origin_queue: ['Origin queue', 'orders.*'],
-  reason: ['Reason', 'rejected, expired, maxlen, delivery_limit'],
-  message_id: ['Message id', ''],
-  id: ['Archive id', ''],
-  signature: ['Signature', ''],
-  header: ['Header', 'tenant=acme'],
-  where: ['Where (jq, on the body)', '.total > 100'],
-};
+/** @import { Child } from './dom.js' */
+
 const FLAGS = { ignore_case: 'Ignore case', regex: 'Regular expression' };
 const RANGES = {
   '': 'All time',
@@ -31,89 +28,154 @@ const RANGES = {
 };
 const STATES = { '': 'Any state', open: 'Open', replayed: 'Replayed', dismissed: 'Dismissed' };
 
+/** The filter on show, with its times written out. */
+let pinned = '';
+
 export function filterBar() {
   const filter = currentFilter();
-  const path = location.pathname;
   const more = h('div', { class: 'more', id: 'more-filters', hidden: true }, fields(filter));
   const toggle = h(
     'button',
-    { type: 'button', 'data-key': 'f', 'aria-expanded': 'false', 'aria-controls': more.id },
+    {
+      type: 'button',
+      id: 'toggle-filters',
+      'data-key': 'f',
+      'aria-expanded': 'false',
+      'aria-controls': more.id,
+    },
     'Filters',
   );
   toggle.addEventListener('click', () => {
-    more.hidden = !more.hidden;
-    toggle.setAttribute('aria-expanded', String(!more.hidden));
+    showBoxes(Boolean(more.hidden));
     more.querySelector('input')?.focus();
   });
   const text = h('input', {
     type: 'search',
+    id: 'search',
     name: 'text',
     value: filter.get('text'),
     'data-key': '/',
     'aria-label': 'Search',
-    placeholder: 'Search bodies, headers and properties',
+    placeholder: 'Search messages, or paste an id or a signature',
     autocomplete: 'off',
     spellcheck: 'false',
   });
   const range = filter.has('until') ? 'custom' : (filter.get('since') ?? '');
+  const time = choice('Time', RANGES, range);
+  time.addEventListener('change', () => {
+    for (const box of more.querySelectorAll('input')) {
+      if (box.name === 'since' || box.name === 'until')
+        box.value = box.name === 'since' ? time.value : '';
+    }
+  });
+  const state = Object.assign(choice('State', STATES, filter.getAll('state').join()), {
+    name: 'state',
+  });
   const form = h(
     'form',
     { class: 'filters', role: 'search' },
     h(
       'div',
       'row',
-      text,
-      choice('Time', RANGES, range, (since) =>
-        go(filtered(path, { since: since || null, until: null })),
-      ),
-      choice('State', STATES, filter.getAll('state').join(), (state) =>
-        go(filtered(path, { state: state || null })),
-      ),
+      h('div', 'search', text),
+      time,
+      state,
       toggle,
-      h('button', 'primary', 'Search'),
-      copyButton('Copy link', () => location.href),
+      h('button', { class: 'primary', id: 'submit-filters' }, 'Search'),
+      copyButton('Copy link', lastingLink),
     ),
     more,
-    chips(filter, path),
+    chips(filter, location.pathname),
   );
+  // Whatever starts a search, it takes every box as it stands.
+  for (const select of [time, state]) select.addEventListener('change', () => form.requestSubmit());
+  let asking = new AbortController();
   form.addEventListener('submit', (event) => {
     event.preventDefault();
-    const typed = [...new FormData(form)].map(([name, value]) => [name, String(value)]);
-    const query = new URLSearchParams(typed.filter(([, value]) => value));
-    go(href(path, changed(query, { state: filter.getAll('state') })));
+    asking.abort();
+    asking = new AbortController();
+    void search(form, asking.signal);
   });
   return form;
 }
 
-/**
- * @param {string} label
- * @param {Record<string, string>} options
- * @param {string} current
- * @param {(value: string) => void} choose
- */
-function choice(label, options, current, choose) {
+/** @param {HTMLFormElement} form @param {AbortSignal} signal */
+async function search(form, signal) {
+  const typed = [...new FormData(form)].map(([name, value]) => [name, String(value)]);
+  unmarkMistakes(form);
+  try {
+    const query = new URLSearchParams(await get('interpret', new URLSearchParams(typed), signal));
+    const isLookUp = query.has('id') && !currentFilter().has('id');
+    if (form.isConnected) go(href(isLookUp ? '/messages' : location.pathname, query));
+  } catch (error) {
+    if (signal.aborted || !form.isConnected) return;
+    if (error instanceof ApiError && error.status === 401) dispatchEvent(new Event('locked'));
+    else if (!showMistake(error))
+      form.append(h('p', { class: 'mistake', role: 'alert' }, explain(error)));
+  }
+}
+
+/** @param {boolean} open */
+function showBoxes(open) {
+  byId('more-filters').hidden = !open;
+  byId('toggle-filters').setAttribute('aria-expanded', String(open));
+}
+
+/** @param {unknown} error */
+function showMistake(error) {
+  if (!(error instanceof ApiError && error.field)) return false;
+  if (Object.hasOwn(FIELDS, error.field[0])) showBoxes(true);
+  return markMistake(byId('filters'), error);
+}
+
+/** Draws a view once the filter in the URL is known to be usable. @param {AbortSignal} signal @param {() => Child[]} draw */
+export function withFilter(signal, draw) {
+  const accept = (/** @type {string} */ query) => {
+    pinned = query;
+    return draw();
+  };
+  const refuse = (/** @type {unknown} */ error) => {
+    if (!(error instanceof ApiError && error.field)) throw error;
+    return showMistake(error)
+      ? empty('A filter cannot be used', 'Correct the box that is marked above.')
+      : notice('bad', `The link’s “${error.field[0]}” cannot be used: ${error.message}.`);
+  };
+  pinned = String(currentFilter());
+  return [eventually('', get('pin', currentFilter(), signal).then(accept, refuse))];
+}
+
+/** A link that shows the same messages tomorrow. */
+function lastingLink() {
+  const here = new URLSearchParams(location.search);
+  const query = changed(new URLSearchParams(pinned), {
+    page: here.get('page'),
+    order: here.get('order'),
+  });
+  return location.origin + href(location.pathname, query);
+}
+
+/** @param {string} label @param {Record<string, string>} options @param {string} current */
+function choice(label, options, current) {
   const listed = Object.entries(options).map(([value, text]) =>
     h('option', { value, selected: value === current }, text),
   );
   const custom =
-    !Object.hasOwn(options, current) && h('option', { selected: true, disabled: true }, 'Custom');
-  const select = h('select', { 'aria-label': label, id: `choose-${label}` }, listed, custom);
-  select.addEventListener('change', () => choose(select.value));
-  return select;
+    !Object.hasOwn(options, current) &&
+    h('option', { value: current, selected: true, hidden: true }, 'Custom');
+  return h('select', { 'aria-label': label, id: `choose-${label}` }, listed, custom);
 }
 
 /** A filter that is given twice gets two boxes. @param {URLSearchParams} filter */
 function fields(filter) {
-  const boxes = Object.entries(FIELDS).flatMap(([name, [label, placeholder]]) =>
-    (filter.has(name) ? filter.getAll(name) : ['']).map((value) =>
-      h(
-        'label',
-        '',
-        label,
-        h('input', { name, value, placeholder, autocomplete: 'off', spellcheck: 'false' }),
-      ),
-    ),
+  const boxes = Object.entries(FIELDS).flatMap(([name, words]) =>
+    (filter.has(name) ? filter.getAll(name) : ['']).map((value) => textBox(name, value, words)),
   );
+  const add = h('button', { type: 'button' }, 'Add a header');
+  add.addEventListener('click', () => {
+    const box = textBox('header', '', FIELDS.header ?? ['', '']);
+    add.before(box);
+    box.focus();
+  });
   const flags = Object.entries(FLAGS).map(([name, label]) =>
     h(
       'label',
@@ -122,7 +184,7 @@ function fields(filter) {
       label,
     ),
   );
-  return [...boxes, h('div', 'row', flags)];
+  return [...boxes, add, h('div', 'row', flags)];
 }
 
 /** Everything that narrows the view, each with a way to take it off. @param {URLSearchParams} filter @param {string} path */
@@ -131,12 +193,11 @@ function chips(filter, path) {
     const without = filtered(path, {
       [name]: filter.getAll(name).filter((other) => other !== value),
     });
-    const label = name.replaceAll('_', ' ');
+
     return h(
       'a',
       { class: 'chip', href: without, title: 'Remove this filter' },
-      h('span', 'muted', label),
-      h('span', 'mono clip', value),
+      term(name, value),
       '×',
     );
   });

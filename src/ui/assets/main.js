@@ -1,96 +1,110 @@
 // Starts the console, and shows the view that the URL names.
 
+import { watchActivity } from './activity.js';
 import { ApiError, adoptToken, get, session } from './api.js';
 import { byId, dialogById, fill, h } from './dom.js';
+import { filterBar, withFilter } from './filters.js';
 import { pastActions } from './history.js';
 import { onKey } from './keys.js';
 import { message } from './message.js';
 import { messages } from './messages.js';
 import { overview } from './overview.js';
-import { empty, explain, notice } from './parts.js';
+import { empty, explain, markMistake, notice } from './parts.js';
 import { filtered, go, refresh } from './place.js';
-import { watchReplay } from './progress.js';
+import { keepPosition, noteFocus } from './position.js';
 
 /** @import { Child } from './dom.js' */
+/** @import { Move } from './place.js' */
 /** @import { Visit } from './types.js' */
 
-/** @type {Record<string, [string, (visit: Visit) => Child[]]>} */
+/** @type {Record<string, {title: string, draw: (visit: Visit) => Child[], hasFilters?: boolean}>} */
 const VIEWS = {
-  '/': ['Overview', overview],
-  '/messages': ['Messages', messages],
-  '/history': ['History', pastActions],
+  '/': { title: 'Overview', draw: overview, hasFilters: true },
+  '/messages': { title: 'Messages', draw: messages, hasFilters: true },
+  '/history': { title: 'History', draw: pastActions },
 };
+
+const WRONG_TOKEN = 'That token is not this console’s. It may be from an earlier start.';
 
 const view = byId('view');
 let visit = new AbortController();
-/** What had the focus when each URL was left, so that going back keeps one's place. @type {Map<string, string>} */
-const focusByUrl = new Map();
 
-/** @param {boolean} fresh */
-function render(fresh) {
+/** @param {Move} move @param {boolean} fresh It is the same page, read again. */
+function render(move, fresh = false) {
   if (!session.environment) return void start();
   visit.abort();
   visit = new AbortController();
-  const [title, draw] = VIEWS[location.pathname] ?? ['Message', message];
+  const { signal } = visit;
+  const { title, draw, hasFilters } = VIEWS[location.pathname] ?? {
+    title: 'Message',
+    draw: message,
+  };
   document.title = `${title} · ${session.environment} · dlq-sink`;
   for (const link of document.querySelectorAll('.top nav a')) {
     const path = new URL(link.getAttribute('href') ?? '', location.href).pathname;
-    link.setAttribute('href', filtered(path));
-    link.setAttribute('aria-current', VIEWS[path]?.[0].startsWith(title) ? 'page' : 'false');
+    // An entry of History is a page of its own there, and a filter only where it was chosen as one.
+    const isFilter = path !== '/history' && location.pathname !== '/history';
+    link.setAttribute('href', filtered(path, isFilter ? {} : { act: null }));
+    link.setAttribute('aria-current', VIEWS[path]?.title.startsWith(title) ? 'page' : 'false');
   }
-  const focused = document.activeElement;
-  fill(view, draw({ signal: visit.signal, fresh }));
-  if (focused instanceof HTMLSelectElement) document.getElementById(focused.id)?.focus();
+  if (!fresh) for (const dialog of document.querySelectorAll('dialog')) dialog.close();
+  keepPosition(move, () => {
+    // Reading again must not take away what is being typed.
+    if (!fresh) fill(byId('filters'), hasFilters && filterBar());
+    const content = () => draw({ signal, fresh });
+    fill(view, hasFilters ? withFilter(signal, content) : content());
+  });
 }
 
-function restoreFocus() {
-  const id = focusByUrl.get(location.href);
-  if (id && document.activeElement === document.body) document.getElementById(id)?.focus();
-}
-
-function showLocked() {
+/** @param {boolean} isWrong Whether a token was just given. */
+function showLocked(isWrong) {
   session.environment = '';
+  fill(byId('filters'));
   const link = h('input', {
     type: 'password',
+    name: 'token',
     'aria-label': 'Link or token',
     placeholder: 'Paste the link or its token',
     autocomplete: 'off',
   });
-  const unlock = (/** @type {Event} */ event) => {
+  const form = h('form', 'row unlock', link, h('button', 'primary', 'Unlock'));
+  const reject = (/** @type {string} */ cause) =>
+    markMistake(form, new ApiError(401, cause, ['token', '']));
+  form.addEventListener('submit', (event) => {
     event.preventDefault();
-    adoptToken(link.value);
-    void start();
-  };
+    if (!adoptToken(link.value))
+      reject('That is not a token. Paste the whole link, or the 48 characters after “token=”.');
+    else void start(() => reject(WRONG_TOKEN));
+  });
   const advice = [
     'Open the link that ',
     h('code', '', 'dlq-sink ui'),
     ' printed, or paste it here to stay on this page. Each start makes a new one.',
   ];
-  fill(
-    view,
-    empty('This console needs its token', advice),
-    h('form', { class: 'row unlock', onsubmit: unlock }, link, h('button', 'primary', 'Unlock')),
-  );
+  fill(view, empty('This console needs its token', advice), form);
   link.focus();
+  if (isWrong) reject(WRONG_TOKEN);
 }
 
-async function start() {
-  if (location.hash) {
+/** @param {() => unknown} [onRefusal] */
+async function start(onRefusal) {
+  const hasToken = Boolean(location.hash);
+  if (hasToken) {
     adoptToken(location.hash);
     history.replaceState(null, '', location.pathname + location.search);
   }
   try {
     Object.assign(session, await get('session'));
   } catch (error) {
-    if (error instanceof ApiError && error.status === 401) showLocked();
+    if (error instanceof ApiError && error.status === 401) (onRefusal ?? showLocked)(hasToken);
     else fill(view, notice('bad', explain(error)));
     return;
   }
   fill(byId('environment'), session.environment).hidden = false;
   fill(byId('archive'), session.archive);
   byId('read-only').hidden = session.allow_replay;
-  render(false);
-  if (session.replaying && byId('running').hidden) watchReplay(session.replaying);
+  await watchActivity();
+  render('link');
 }
 
 /** Follows our own links without loading the page again. @param {MouseEvent} event */
@@ -104,10 +118,8 @@ function onClick(event) {
     (inPlainCell && event.target.closest('tr')?.querySelector('a[data-row]'));
   if (!(link instanceof HTMLAnchorElement) || link.hasAttribute('download') || link.target) return;
   event.preventDefault();
-  if (link.id) focusByUrl.set(location.href, link.id);
-  dialogById('dialog').close();
-  go(link.href);
-  scrollTo(0, 0);
+  noteFocus(link);
+  go(link.href, link.hasAttribute('data-back') ? 'back' : 'link');
 }
 
 function toggleTheme() {
@@ -122,13 +134,13 @@ function applyTheme() {
   document.documentElement.style.colorScheme = localStorage.getItem('theme') ?? '';
 }
 
-addEventListener('popstate', () => (location.hash ? start() : render(false)));
-addEventListener('navigated', () => render(false));
-addEventListener('stale', () => render(true));
-addEventListener('locked', showLocked);
+addEventListener('popstate', () => (location.hash ? start() : render('back')));
+addEventListener('navigated', (event) => render(/** @type {CustomEvent} */ (event).detail));
+addEventListener('stale', () => render('stay', true));
+addEventListener('locked', () => showLocked(false));
 addEventListener('click', onClick);
 addEventListener('keydown', onKey);
-new MutationObserver(restoreFocus).observe(view, { subtree: true, attributeFilter: ['aria-busy'] });
+
 byId('refresh').addEventListener('click', refresh);
 byId('theme').addEventListener('click', toggleTheme);
 byId('help').addEventListener('click', () => dialogById('shortcuts').showModal());

@@ -26,7 +26,11 @@ export function message({ signal }) {
   const id = location.pathname.slice('/messages/'.length);
   /** @type {Promise<Message>} */
   const found = get('message', new URLSearchParams({ id }), signal);
-  const back = h('a', { href: `/messages${location.search}`, 'data-key': 'u' }, '← Messages');
+  const back = h(
+    'a',
+    { href: `/messages${location.search}`, 'data-key': 'u', 'data-back': true },
+    '← Messages',
+  );
   return [
     h(
       'div',
@@ -144,13 +148,9 @@ function path(detail) {
     h(
       'div',
       'route',
-      h(
-        'div',
-        'clip',
-        exchange === '' && detail.source !== 'kafka' ? '(default exchange)' : exchange,
-      ),
+      h('div', '', exchange === '' && detail.source !== 'kafka' ? '(default exchange)' : exchange),
       h('div', 'arrow'),
-      h('div', 'mono clip muted', key),
+      h('div', 'mono muted', key),
     );
   const hops = detail.path.map((hop) =>
     h(
@@ -183,13 +183,13 @@ function path(detail) {
 }
 
 /** @param {Event} event */
-function event({ kind, at, by, to, note }) {
+function event({ act, kind, at, by, to, note }) {
   return h(
     'p',
     '',
     badge(PAST_TENSE[kind]),
     to && `to ${destination(to)} `,
-    h('span', 'muted', `by ${by} at `, when(at)),
+    h('span', 'muted', `by ${by} at `, h('a', { href: `/history?act=${act}` }, when(at))),
     note && h('q', '', note),
   );
 }

@@ -3,19 +3,29 @@
 import { get, session } from './api.js';
 import { causeText, inCommon } from './causes.js';
 import { fill, h } from './dom.js';
-import { filterBar, nothingFound } from './filters.js';
+import { nothingFound } from './filters.js';
 import { clock, counted, number, size } from './format.js';
 import { badge, card, empty, eventually, incomplete, table, when } from './parts.js';
 import { changed, currentFilter, href, messageHref, refresh } from './place.js';
 import { actionButtons } from './actions.js';
 
 /** @import { Changes } from './place.js' */
-/** @import { Action, Hit, Page, Report, Visit } from './types.js' */
+/** @import { Scope } from './actions.js' */
+/** @import { Hit, Page, Report, Visit } from './types.js' */
 
 /** Ticks outlast a turn of the page, but not a change of filter. @type {Set<string>} */
 const ticked = new Set();
 let tickedUnder = '';
-addEventListener('acted', () => ticked.clear());
+/** Brings the boxes on show into line with `ticked`. */
+let showTicks = () => {};
+
+function untickAll() {
+  ticked.clear();
+  showTicks();
+}
+
+// After an action that left some undone, the ticks stay for the next try.
+addEventListener('completed', untickAll);
 
 /** @param {Visit} visit */
 export function messages({ signal, fresh }) {
@@ -28,14 +38,18 @@ export function messages({ signal, fresh }) {
     changed(new URLSearchParams(location.search), { fresh: String(fresh) }),
     signal,
   );
-  const common =
-    filter.getAll('signature').length === 1 &&
-    h(
-      'div',
-      'reserved',
-      eventually('Looking for what they have in common…', commonCard(filter, signal, fresh)),
-    );
-  return [filterBar(), common, eventually('Searching…', page.then(list))];
+  const hasOneCause = filter.getAll('signature').flatMap((it) => it.split(',')).length === 1;
+  const found = eventually(
+    'Searching…',
+    page.then((it) => list(it, hasOneCause)),
+  );
+  if (!hasOneCause) return [found];
+  // It arrives after the list, and stands beside it so that no row moves under the pointer.
+  const common = eventually(
+    'Looking for what they have in common…',
+    commonCard(filter, signal, fresh),
+  );
+  return [h('div', 'columns one-cause', found, common)];
 }
 
 /** The last report, so that turning a page does not sample again. @type {[string, Report] | null} */
@@ -53,8 +67,8 @@ function turned(changes) {
   return href('/messages', changed(new URLSearchParams(location.search), changes));
 }
 
-/** @param {Page} page */
-function list(page) {
+/** @param {Page} page @param {boolean} hasOneCause Then the columns that would only repeat it are left out. */
+function list(page, hasOneCause) {
   if (!page.total) return [incomplete(page.unreadable), nothingFound(page.unreadable)];
   if (!page.hits.length)
     return [
@@ -65,11 +79,17 @@ function list(page) {
       ),
     ];
   const bar = h('div', 'row');
-  const all = h('input', { type: 'checkbox', 'aria-label': 'Tick this page', 'data-key': 'a' });
+  const all = h('input', {
+    type: 'checkbox',
+    'aria-label': 'Tick this page',
+    'data-key': 'a',
+    id: 'tick-all',
+  });
   const boxes = page.hits.map((hit) =>
     h('input', {
       type: 'checkbox',
       value: hit.id,
+      id: `tick-${hit.id}`,
       'aria-label': `Tick ${hit.message_id ?? hit.id}`,
     }),
   );
@@ -77,8 +97,9 @@ function list(page) {
     for (const box of boxes) box.checked = ticked.has(box.value);
     all.checked = boxes.every((box) => box.checked);
     all.indeterminate = !all.checked && boxes.some((box) => box.checked);
-    fill(bar, selection(page, sync));
+    fill(bar, selection(page));
   };
+  showTicks = sync;
   const tick = (/** @type {HTMLInputElement[]} */ some, /** @type {boolean} */ on) => {
     for (const box of some) ticked[on ? 'add' : 'delete'](box.value);
     sync();
@@ -100,13 +121,11 @@ function list(page) {
     ...(session.allow_replay ? [all] : []),
     died,
     'State',
-    'Origin queue',
-    'Reason',
-    'Cause',
+    ...(hasOneCause ? [] : ['Origin queue', 'Reason', 'Cause']),
     'Message id',
     '#Size',
   ];
-  const rows = page.hits.map((hit, at) => row(hit, boxes[at]));
+  const rows = page.hits.map((hit, at) => row(hit, boxes[at], hasOneCause));
   const readAt = h(
     'button',
     { class: 'quiet', onclick: refresh, title: 'Search again' },
@@ -117,18 +136,18 @@ function list(page) {
     card(
       counted(page.total, 'message'),
       [bar, pager(page)],
-      table(headings, rows),
+      table(headings, rows, 'messages'),
       h('footer', 'row', readAt, pager(page)),
     ),
   ];
 }
 
-/** @param {Hit} hit @param {HTMLInputElement | undefined} box */
-function row(hit, box) {
+/** @param {Hit} hit @param {HTMLInputElement | undefined} box @param {boolean} hasOneCause */
+function row(hit, box, hasOneCause) {
   return h(
     'tr',
     'single',
-    session.allow_replay && h('td', '', box),
+    session.allow_replay && h('td', 'tick', box),
     h(
       'td',
       '',
@@ -139,39 +158,45 @@ function row(hit, box) {
       ),
     ),
     h('td', '', badge(hit.state), hit.copies > 1 && badge(`${hit.copies} copies`, '')),
+    !hasOneCause && [
+      h(
+        'td',
+        { class: 'clip', title: `Drained from ${hit.dlq} in vhost ${hit.vhost}` },
+        hit.origin_queue ?? h('span', 'muted', `? → ${hit.dlq}`),
+        hit.vhost !== '/' && h('span', 'muted', ` in ${hit.vhost}`),
+      ),
+      h('td', 'clip', hit.reason),
+      h('td', { class: 'wide clip', title: hit.cause }, causeText(hit.cause)),
+    ],
     h(
       'td',
-      { class: 'clip', title: `Drained from ${hit.dlq} in vhost ${hit.vhost}` },
-      hit.origin_queue ?? h('span', 'muted', `? → ${hit.dlq}`),
-      hit.vhost !== '/' && h('span', 'muted', ` in ${hit.vhost}`),
+      hasOneCause ? 'mono wide clip' : 'mono clip',
+      hit.message_id ?? h('span', 'muted', 'none'),
     ),
-    h('td', 'clip', hit.reason),
-    h('td', { class: 'wide clip', title: hit.cause }, causeText(hit.cause)),
-    h('td', 'mono clip', hit.message_id ?? h('span', 'muted', 'none')),
     h('td', 'num', size(hit.size)),
   );
 }
 
-/** What an action would take: the ticked messages, or else every match. @param {Page} page @param {() => void} sync */
-function selection(page, sync) {
+/** What an action would take: the ticked messages, or else every match. @param {Page} page */
+function selection(page) {
   const filter = currentFilter();
-  /** @type {Action[]} */
-  const actions = ['replay', filter.get('state') === 'dismissed' ? 'reopen' : 'dismiss'];
+  const isAllDismissed = filter.get('state') === 'dismissed';
+  const canReopen = !isAllDismissed && page.hits.some((hit) => hit.state === 'dismissed');
+  const buttons = (/** @type {Scope} */ scope, /** @type {string} */ suffix) => [
+    ...actionButtons(['replay', isAllDismissed ? 'reopen' : 'dismiss'], () => scope, { suffix }),
+    ...actionButtons([canReopen && 'reopen'], () => scope, { suffix: ' the dismissed' }),
+  ];
   if (!ticked.size) {
     const what = `Every match: ${counted(page.total, 'message')}`;
-    return actionButtons(actions, () => ({ filter, what }), ` all ${number(page.total)}`);
+    return buttons({ filter, what }, ` all ${number(page.total)}`);
   }
   // The ids alone decide, so that a tick does not slip out of a range such as the last hour.
   const chosen = changed(new URLSearchParams(), { id: [...ticked], state: filter.getAll('state') });
-  const untick = () => {
-    ticked.clear();
-    sync();
-  };
+
   return [
-    h('button', { class: 'quiet', onclick: untick }, 'Untick all'),
-    ...actionButtons(
-      actions,
-      () => ({ filter: chosen, what: counted(ticked.size, 'ticked message') }),
+    h('button', { class: 'quiet', onclick: untickAll }, 'Untick all'),
+    ...buttons(
+      { filter: chosen, what: counted(ticked.size, 'ticked message') },
       ` ${number(ticked.size)} ticked`,
     ),
   ];

@@ -4,7 +4,7 @@ import { get } from './api.js';
 import { brokerCards } from './broker.js';
 import { causes, inCommon } from './causes.js';
 import { h } from './dom.js';
-import { filterBar, nothingFound } from './filters.js';
+import { nothingFound } from './filters.js';
 import { ago, number } from './format.js';
 import { eventually, incomplete } from './parts.js';
 import { currentFilter, filtered } from './place.js';
@@ -17,7 +17,6 @@ export function overview({ signal }) {
   /** @type {Promise<Report>} */
   const report = get('report', currentFilter(), signal);
   return [
-    filterBar(),
     eventually(
       'Reading the archive…',
       report.then((it) => content(it, signal)),
@@ -28,10 +27,12 @@ export function overview({ signal }) {
 /** @param {Report} report @param {AbortSignal} signal */
 function content(report, signal) {
   const found = report.count > 0;
+  // An empty stretch keeps its timeline, which is the way out of it.
+  const hasRange = currentFilter().has('since') || currentFilter().has('until');
   return [
     incomplete(report.unreadable),
     found && figures(report),
-    found && timeline(report),
+    (found || hasRange) && timeline(report),
     h(
       'div',
       'columns',
@@ -47,7 +48,7 @@ function content(report, signal) {
 
 /** @param {Report} report */
 function figures(report) {
-  const fresh = report.groups.filter((group) => group.new).length;
+  const fresh = report.new_count;
   const figure = (/** @type {string} */ value, /** @type {string} */ label) => [
     h('strong', '', value),
     h('span', 'muted', label),
@@ -57,12 +58,12 @@ function figures(report) {
     'figures',
     h(
       'a',
-      { href: filtered('/messages') },
+      { href: filtered('/messages'), id: 'all-messages' },
       figure(number(report.count), report.count === 1 ? 'dead letter' : 'dead letters'),
     ),
     h(
       'a',
-      { href: filtered('/messages', { state: 'open' }) },
+      { href: filtered('/messages', { state: 'open' }), id: 'open-messages' },
       figure(number(report.open), 'still open'),
     ),
     h('div', '', figure(number(report.group_count), report.group_count === 1 ? 'cause' : 'causes')),

@@ -1,7 +1,7 @@
 // Pieces that several views share.
 
 import { ApiError } from './api.js';
-import { fill, h } from './dom.js';
+import { dialogById, fill, h } from './dom.js';
 import { ago, capitalised, clock, counted } from './format.js';
 import { refresh } from './place.js';
 
@@ -18,14 +18,15 @@ export function card(title, tools, ...content) {
 /**
  * @param {Child[]} headings One that starts with `#` is over numbers.
  * @param {HTMLElement[]} rows
+ * @param {string} [kind] Its class, by which a narrow screen lays out the rows.
  */
-export function table(headings, rows) {
+export function table(headings, rows, kind = '') {
   const heading = (/** @type {Child} */ text) => {
     const isNumeric = typeof text === 'string' && text.startsWith('#');
     return h('th', { scope: 'col', class: isNumeric && 'num' }, isNumeric ? text.slice(1) : text);
   };
   const head = h('thead', '', h('tr', '', headings.map(heading)));
-  return h('div', 'scroll', h('table', '', head, h('tbody', '', rows)));
+  return h('div', 'scroll', h('table', kind, head, h('tbody', '', rows)));
 }
 
 /** Leaves out those without a value. @param {[string, Child | Child[]][]} entries */
@@ -76,7 +77,9 @@ export function incomplete(unreadable) {
 
 /** @param {unknown} error */
 export function explain(error) {
-  return capitalised(error instanceof Error ? error.message : String(error));
+  const text = error instanceof Error ? error.message : String(error);
+  // The server names an option as the command line does.
+  return capitalised(text.replace(/^--where\b/, 'the “Where” filter'));
 }
 
 /** @param {string} text */
@@ -116,4 +119,51 @@ export function copyButton(label, text) {
     setTimeout(() => fill(button, label), 1500);
   });
   return button;
+}
+
+/** @param {string} name @param {string | null} value @param {[string, string]} words Its label and an example. */
+export function textBox(name, value, [label, placeholder]) {
+  const plain = { autocomplete: 'off', spellcheck: 'false' };
+  return h('label', '', label, h('input', { name, value, placeholder, ...plain }));
+}
+
+/** Shows `error` beside the box that it is about, and says whether `form` has that box. @param {HTMLElement} form @param {unknown} error */
+export function markMistake(form, error) {
+  const [name, value] = (error instanceof ApiError && error.field) || [];
+  const named = [...form.querySelectorAll('input')].filter((box) => box.name === name);
+  const box = named.find((it) => it.value.trim() === value) ?? named[0];
+  if (!box) return false;
+  unmarkMistakes(form);
+  const text = h('p', { class: 'mistake', id: `mistake-${name}`, role: 'alert' }, explain(error));
+  box.parentElement?.append(text);
+  box.setAttribute('aria-invalid', 'true');
+  box.setAttribute('aria-describedby', text.id);
+  box.focus();
+  return true;
+}
+
+/** @param {HTMLElement} form */
+export function unmarkMistakes(form) {
+  for (const text of form.querySelectorAll('.mistake')) text.remove();
+  for (const box of form.querySelectorAll('[aria-invalid]')) box.removeAttribute('aria-invalid');
+}
+
+/** @param {string} title @param {(Child | Child[])[]} content */
+export function showDialog(title, ...content) {
+  const dialog = fill(
+    dialogById('dialog'),
+    h('h2', { id: 'dialog-title' }, title),
+    h('div', 'stack', ...content),
+  );
+  if (!dialog.open) dialog.showModal();
+}
+
+/** Whether the dialog is open, and still shows `element`. @param {Element} element */
+export function isInDialog(element) {
+  return Boolean(element.closest('dialog[open]'));
+}
+
+/** @param {string} label */
+export function closeButton(label) {
+  return h('button', { type: 'button', onclick: () => dialogById('dialog').close() }, label);
 }

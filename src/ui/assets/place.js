@@ -2,9 +2,19 @@
 
 /** @typedef {Record<string, string | string[] | null>} Changes `null` takes a parameter away. */
 
-/** The filters in the URL, without its page and order. */
+/** @typedef {'link' | 'back' | 'stay'} Move To the top of a page, to where it was left, or nowhere. */
+
+/** They select entries of History, and not messages. Each has a label and an example. @type {Record<string, [string, string]>} */
+export const HISTORY_FILTERS = {
+  acted_since: ['Done since', '24h, yesterday'],
+  acted_until: ['Done before', '2026-12-31 14:05'],
+  by: ['By', 'user, or user@host'],
+};
+
+/** The filters of messages in the URL. */
 export function currentFilter() {
-  return changed(new URLSearchParams(location.search), { page: null, order: null });
+  const others = ['page', 'order', ...Object.keys(HISTORY_FILTERS)].map((name) => [name, null]);
+  return changed(new URLSearchParams(location.search), Object.fromEntries(others));
 }
 
 /** @param {URLSearchParams} query @param {Changes} changes */
@@ -32,10 +42,10 @@ export function messageHref(id) {
   return `/messages/${encodeURIComponent(id)}${location.search}`;
 }
 
-/** @param {string} url */
-export function go(url) {
+/** @param {string} url @param {Move} move */
+export function go(url, move = 'stay') {
   history.pushState(null, '', url);
-  dispatchEvent(new Event('navigated'));
+  dispatchEvent(new CustomEvent('navigated', { detail: move }));
 }
 
 /** Reads the current view again. */

@@ -1,167 +1,136 @@
-// An action after its confirmation: progress, cancelling, and the result.
+// One replay after its confirmation: progress, cancelling, and the result. It shows in the dialog
+// of the tab that started it, and otherwise above every page.
 
-import { ApiError, get, post } from './api.js';
+import { begin, rememberUnfinished } from './actions.js';
+import { post } from './api.js';
 import { byId, dialogById, fill, h } from './dom.js';
-import { capitalised, counted, number } from './format.js';
-import { explain, incomplete, notice } from './parts.js';
-import { messageHref, refresh } from './place.js';
+import { capitalised, number } from './format.js';
+import { closeButton, explain, isInDialog, notice, showDialog } from './parts.js';
+import { announce, banner, details, headline, historyLink, total } from './results.js';
 
-/** @import { Child } from './dom.js' */
-/** @import { Job, NotSent, Summary } from './types.js' */
+/** @import { Job, ReplayRequest } from './types.js' */
 
-const POLL_MS = 400;
-const MAX_NAMED = 6;
+/** Holds the ticket of the last replay whose result needs no more showing, in any tab. */
+const SEEN = 'seen_replay';
 
-/** @param {string} title @param {(Child | Child[])[]} content */
-export function showDialog(title, ...content) {
-  const dialog = fill(
-    dialogById('dialog'),
-    h('h2', { id: 'dialog-title' }, title),
-    h('div', 'stack', ...content),
-  );
-  if (!dialog.open) dialog.showModal();
-}
-
-/** @param {string} label */
-function closeButton(label) {
-  return h('button', { onclick: () => dialogById('dialog').close() }, label);
-}
-
-/** Shows how an action ended, over a view that is read afresh. @param {string} title @param {(Child | Child[])[]} content */
-export function announceResult(title, ...content) {
-  const done = closeButton('Done');
-  showDialog(
-    title,
-    ...content,
-    h('div', 'buttons', h('a', { class: 'button', href: '/history' }, 'History'), done),
-  );
-  done.focus();
-  dispatchEvent(new Event('acted'));
-  refresh();
-}
-
-/** Follows the running replay to its end, which it reaches whether or not this page stays open. @param {string} ticket */
-export function watchReplay(ticket) {
-  const bar = h('progress', { 'aria-label': 'Messages sent' });
-  const status = h('p', { role: 'status' }, 'Starting…');
-  const complain = (/** @type {unknown} */ error) =>
-    fill(status, h('span', 'waits', explain(error)));
-  const stopper = (/** @type {string} */ label, /** @type {boolean} */ insist) =>
-    h(
-      'button',
-      { hidden: insist, onclick: () => post('cancel', { ticket, insist }).catch(complain) },
-      label,
-    );
+export class ReplayView {
+  hasEnded = false;
+  /** Whether this tab started it. */
+  isOurs = false;
+  #bar = h('progress', { 'aria-label': 'Messages sent' });
+  #status = h('p', '', 'Starting…');
   // Two buttons, so that pressing one twice cannot mean the other.
-  const cancel = stopper('Cancel the replay', false);
-  const abort = stopper('Stop now, at the risk of duplicates', true);
-  const hide = closeButton('Hide');
-  const show = () => {
-    showDialog('Replaying', bar, status, h('div', 'buttons', abort, hide, cancel));
-    hide.focus();
-  };
-  const running = byId('running');
-  const offer = (/** @type {string} */ label, /** @type {() => void} */ onclick) =>
-    Object.assign(fill(running, label), { hidden: false, onclick });
-  const end = (/** @type {Child | Child[]} */ content, complete = false) => {
-    const announce = () => {
-      running.hidden = true;
-      announceResult('Replay', content);
-    };
-    // Once hidden, it must not take the place of whatever is being read or typed.
-    if (bar.isConnected && dialogById('dialog').open) announce();
-    else offer(complete ? 'Replay finished…' : 'Replay incomplete…', announce);
-  };
-  const poll = async () => {
-    try {
-      /** @type {Job} */
-      const { progress, again, summary, failure } = await get(
-        'progress',
-        new URLSearchParams({ ticket }),
-      );
-      if (summary) return end(result(summary, again), summary.complete);
-      if (failure) return end(notice('bad', capitalised(failure)));
-      Object.assign(bar, {
-        max: Math.max(progress.planned, 1),
-        value: progress.sent + progress.failed,
-      });
-      const remark = progress.cancelled
-        ? 'stopping once what was sent is confirmed'
-        : progress.waiting;
-      fill(
-        status,
-        h('strong', '', number(progress.sent)),
-        ` of ${number(progress.planned)} confirmed by the broker`,
-        progress.failed > 0 && `, ${number(progress.failed)} failed`,
-        remark && ` · ${remark}`,
-      );
-      cancel.disabled = progress.cancelled;
-      abort.hidden = !progress.cancelled;
-    } catch (error) {
-      const refusal = error instanceof ApiError && error.status;
-      if (refusal === 404) return end(notice('warn', explain(error)));
-      if (refusal === 401)
-        return end(
-          notice('bad', 'The console was restarted. History shows how far the replay came.'),
-        );
-      complain(error);
-    }
-    setTimeout(poll, POLL_MS);
-  };
-  offer('Replay running…', show);
-  show();
-  void poll();
-}
+  #cancel = this.#stopper('Cancel the replay', false);
+  #abort = this.#stopper('Stop now, at the risk of duplicates', true);
+  #hide = closeButton('Hide');
+  #panel = h(
+    'div',
+    'replaying',
+    this.#bar,
+    this.#status,
+    h('div', 'buttons', this.#abort, this.#cancel),
+  );
+  /** @type {HTMLElement | undefined} */
+  #result;
 
-/** @param {Summary} summary @param {boolean} again Whether it took those replayed before. */
-function result(summary, again) {
-  const rerun = again
-    ? 'Repeating it with “Also those replayed before” would send these once more.'
-    : 'Repeat it to send only the rest.';
-  const sent = `Sent ${counted(summary.sent, 'message')} in ${summary.seconds.toFixed(1)} s.`;
-  const left =
-    summary.remaining > 0 &&
-    ` ${summary.cancelled ? 'Cancelled' : 'Stopped'} with ${number(summary.remaining)} to go. ${rerun}`;
-  return [
-    notice(summary.complete ? 'good' : 'warn', h('strong', '', sent), left),
-    summary.stopped && notice('bad', capitalised(summary.stopped)),
-    incomplete(summary.unreadable),
-    ...notSent('Failed to send', summary.failed),
-    ...notSent('Skipped', summary.skipped),
-  ];
-}
+  /** @param {string} ticket */
+  constructor(ticket) {
+    this.ticket = ticket;
+  }
 
-/** @param {string} verb @param {NotSent[]} groups */
-export function notSent(verb, groups) {
-  return groups.map((group) => {
-    const { messages, cause, owed, named } = group;
-    const headline = `${verb} ${counted(messages, 'message')}: ${cause}`;
-    if (!owed) return h('p', 'muted', `${headline}.`);
-    const links = named
-      .slice(0, MAX_NAMED)
-      .map((name) =>
-        h(
-          'a',
-          { class: 'mono clip', href: messageHref(name.id), target: '_blank' },
-          name.message_id ?? name.id,
-        ),
-      );
-    return notice(
-      'warn',
-      h('strong', '', headline),
-      h('p', '', advice(group)),
-      h(
-        'div',
-        'row',
-        links,
-        messages > links.length && `and ${number(messages - links.length)} more`,
-      ),
+  /** @param {string} label @param {boolean} insist */
+  #stopper(label, insist) {
+    const onclick = () =>
+      post('cancel', { ticket: this.ticket, insist }).catch((it) => this.complain(it));
+    return h('button', { hidden: insist, onclick }, label);
+  }
+
+  openDialog() {
+    this.#cancel.before(this.#hide);
+    showDialog('Replaying', this.#panel);
+    this.#hide.focus();
+    dialogById('dialog').addEventListener('close', () => this.#dock(), { once: true });
+  }
+
+  #dock() {
+    if (this.hasEnded || isInDialog(this.#panel) || this.#panel.closest('#activity')) return;
+    this.#hide.remove();
+    byId('activity').prepend(this.#panel);
+  }
+
+  /** @param {unknown} error */
+  complain(error) {
+    fill(this.#status, h('span', 'waits', explain(error)));
+  }
+
+  /** @param {Job} job */
+  update(job) {
+    if (this.hasEnded) return;
+    if (job.summary || job.failure) return this.#end(job);
+    const { planned, sent, failed, cancelled, waiting } = job.progress;
+    Object.assign(this.#bar, { max: Math.max(planned, 1), value: sent + failed });
+    const remarks = [cancelled && 'stopping once what was sent is confirmed', waiting];
+    fill(
+      this.#status,
+      h('strong', '', number(sent)),
+      ` of ${number(planned)} confirmed by the broker`,
+      failed > 0 && `, ${number(failed)} refused or unconfirmed`,
+      remarks.map((remark) => remark && h('div', 'waits', capitalised(remark))),
     );
-  });
+    this.#cancel.disabled = cancelled;
+    this.#abort.hidden = !cancelled;
+    this.#dock();
+  }
+
+  /** @param {Job} job */
+  #end({ summary, failure, request }) {
+    const text = summary ? headline(summary) : capitalised(failure ?? '');
+    const tone = summary?.complete ? 'good' : summary?.sent || summary?.cancelled ? 'warn' : 'bad';
+    const left = summary && summary.remaining + total(summary.failed);
+    const continues = [...(request?.continues ?? []), ...(summary?.act ? [summary.act] : [])];
+    const rest = request && left !== 0 ? { ...request, continues } : null;
+    const label = left && summary?.sent ? `Replay the other ${number(left)}…` : 'Try again…';
+    const show = () =>
+      announce(
+        'Replay',
+        [notice(tone, h('strong', '', text)), ...(summary ? details(summary) : [])],
+        [historyLink(summary?.act ?? null), restButton(rest, label)],
+      );
+    const markSeen = () => localStorage.setItem(SEEN, this.ticket);
+    rememberUnfinished(rest);
+    if (this.isOurs && summary?.complete) dispatchEvent(new Event('completed'));
+    // Once hidden, it must not take the place of whatever is being read or typed.
+    const isWatched = isInDialog(this.#panel);
+    this.remove();
+    if (isWatched) show();
+    if (isWatched && summary?.complete) markSeen();
+    if (localStorage.getItem(SEEN) === this.ticket) return;
+    const title = h('strong', '', summary?.complete ? 'Replay finished. ' : 'Replay incomplete. ');
+    const more = h('button', { onclick: show }, 'Details');
+    this.#result = banner(tone, h('span', '', title, text), more, restButton(rest, label));
+    this.#result.addEventListener('close', markSeen);
+  }
+
+  remove() {
+    this.hasEnded = true;
+    this.#panel.remove();
+    this.#result?.remove();
+  }
+
+  /** When the server no longer knows it. */
+  abandon() {
+    if (isInDialog(this.#panel)) dialogById('dialog').close();
+    if (!this.hasEnded) banner('warn', 'That replay is over. History shows how far it came.');
+    this.remove();
+  }
 }
 
-/** The server's advice is worded for the command line. @param {NotSent} notSent */
-function advice({ reason, mend }) {
-  if (reason === 'no_destination') return 'Choose “Another queue” to send them.';
-  return mend.includes('--') ? `With dlq-sink replay: ${mend}.` : `${capitalised(mend)}.`;
+/** @param {ReplayRequest | null} rest @param {string} label */
+function restButton(rest, label) {
+  if (!rest) return null;
+  const scope = {
+    filter: new URLSearchParams(rest.filter),
+    what: 'The matches that the last replay left',
+  };
+  return h('button', { class: 'primary', onclick: () => begin('replay', scope, rest) }, label);
 }

@@ -36,8 +36,12 @@ export function sparkline(counts, rank) {
 /** @param {Report} report */
 export function timeline(report) {
   const { bucket_seconds: width, buckets } = report.timeline;
-  const edge = (/** @type {number} */ bucket) =>
+  const [start = 0, end = 0] = report.counted.map((time) => Date.parse(time));
+  if (start >= end) return null;
+  const barStart = (/** @type {number} */ bucket) =>
     Date.parse(report.timeline.start) + bucket * width * 1000;
+  // The filters can cut the first and the last bar short.
+  const edge = (/** @type {number} */ bucket) => Math.max(start, Math.min(end, barStart(bucket)));
   const peak = Math.max(...report.counts, 1);
   const hint = `Each bar is ${duration(width)}, in UTC. Drag to zoom.`;
   const readout = h('span', { class: 'muted', 'aria-live': 'polite' }, hint);
@@ -57,11 +61,12 @@ export function timeline(report) {
       role: 'application',
       'aria-label': 'Timeline: arrows move, Shift selects, Enter zooms',
     },
-    h('span', 'peak muted', number(peak)),
+    report.count > 0 && h('span', 'peak muted', number(peak)),
     plot,
   );
 
-  let [anchor, cursor, dragging] = [buckets - 1, buckets - 1, false];
+  const latest = report.count ? report.counts.findLastIndex(Boolean) : buckets - 1;
+  let [anchor, cursor, dragging] = [latest, latest, false];
   const span = () =>
     /** @type {const} */ ([Math.min(anchor, cursor), Math.max(anchor, cursor) + 1]);
   const point = (/** @type {number} */ bucket, /** @type {boolean} */ extend) => {
@@ -83,7 +88,13 @@ export function timeline(report) {
     fill(readout, hint);
   };
   const zoom = (/** @type {number} */ from, /** @type {number} */ to) =>
+    edge(from) < edge(to) &&
     go(filtered('/', { since: clock(edge(from)), until: clock(edge(to)) }));
+  const widen = () => {
+    const [since, until] = [Math.max(0, start - (end - start)), end + (end - start)];
+    const isPast = until < Date.parse(report.now);
+    go(filtered('/', { since: clock(since), until: isPast ? clock(until) : null }));
+  };
   const under = (/** @type {PointerEvent} */ event) => {
     const box = plot.getBoundingClientRect();
     return Math.floor(((event.clientX - box.left) / box.width) * buckets);
@@ -106,13 +117,13 @@ export function timeline(report) {
   });
 
   const zoomOut =
-    currentFilter().has('until') &&
-    h('button', { class: 'quiet', onclick: () => zoom(-buckets, 2 * buckets) }, 'Zoom out');
+    (currentFilter().has('since') || currentFilter().has('until')) &&
+    h('button', { class: 'quiet', id: 'zoom-out', onclick: widen }, 'Zoom out');
   return card(
     'Dead letters over time',
     [readout, zoomOut],
     chart,
-    axis(edge(0) / 1000, edge(buckets) / 1000),
+    axis(barStart(0) / 1000, barStart(buckets) / 1000),
   );
 }
 
@@ -142,7 +153,7 @@ function axis(start, end) {
     TICK_SECONDS.find((seconds) => seconds >= least) ?? Math.ceil(least / 604800) * 604800;
   /** @type {HTMLElement[]} */
   const labels = [];
-  for (let time = Math.ceil(start / step) * step; time < end - (end - start) / 20; time += step) {
+  for (let time = Math.ceil(start / step) * step; time < end - least / 2; time += step) {
     const [day = '', hour = ''] = clock(time * 1000).split(' ');
     const text = time % 86400 ? hour.slice(0, step < 60 ? 8 : 5) : day;
     const label = h('span', '', labels.length === 0 && text !== day ? `${day} ${text}` : text);

@@ -3,7 +3,8 @@
 /** @typedef {'open' | 'replayed' | 'dismissed'} State */
 /** @typedef {'replay' | 'dismiss' | 'reopen'} Action */
 /** @typedef {{queue?: string, exchange?: string}} Destination */
-/** @typedef {{environment: string, archive: string, allow_replay: boolean, replaying: string | null}} Session */
+/** @typedef {{environment: string, archive: string, allow_replay: boolean}} Session */
+/** @typedef {{changes: number, replay: string | null}} Activity */
 /** @typedef {{signal: AbortSignal, fresh: boolean}} Visit One showing of one page. */
 
 /**
@@ -15,7 +16,9 @@
  * @property {{start: string, bucket_seconds: number, buckets: number}} timeline
  * @property {number[]} counts
  * @property {Record<string, {vhost: string, dlq: string, count: number, open: number}>} dlqs
- * @property {string} new_since
+ * @property {[string, string]} counted The time that the counts cover.
+ * @property {string} now
+ * @property {number} new_count
  * @property {number} earlier_count
  * @property {number} group_count
  * @property {Group[]} groups
@@ -32,7 +35,8 @@
  * @property {boolean} new
  * @property {number} count
  * @property {number} open
- * @property {string} first
+ * @property {number} dismissed
+ * @property {string} began
  * @property {string} last
  * @property {string} sample_id
  * @property {string[]} dlqs
@@ -117,7 +121,7 @@
 
 /** @typedef {'json' | 'text' | 'hex'} Format */
 /** @typedef {Record<Format, string | null> & {format: Format, json_error: string | null, shown_bytes: number, whole: boolean, decoding: string | null}} Body */
-/** @typedef {{kind: Action, by: string, at: string, to: Destination | null, note: string | null}} Event */
+/** @typedef {{act: string, kind: Action, by: string, at: string, to: Destination | null, note: string | null}} Event */
 
 /**
  * @typedef {object} Act
@@ -131,15 +135,21 @@
  * @property {number} planned
  * @property {number} done
  * @property {number} failed
+ * @property {{reason: string, why: string, messages: number, tried: boolean}[]} not_sent
+ * @property {string | null} stopped
+ * @property {string | null} ended_at
  * @property {[Destination, number][]} destinations
  */
 
+/** @typedef {{total: number, acts: Act[], unreadable: string[]}} Journal */
+/** @typedef {{to_queue?: string | null, again?: boolean, rate?: number | null, note?: string | null, continues?: string[]}} Choices */
+/** @typedef {Choices & {filter: string}} ReplayRequest */
 /** @typedef {{reason: string, cause: string, mend: string, owed: boolean, messages: number, named: {id: string, message_id: string | null}[]}} NotSent */
 /** @typedef {{to: Destination, messages: number, bytes: number, depth: {messages: number, consumers: number} | null,  warning: string | null}} Route */
 /** @typedef {{matched: number, messages: number, routes: Route[], changes: Record<string, number>,  skipped: NotSent[], repeated_ids: {count: number}, warning: string | null, unreadable: string[]}} ReplayPlan */
-/** @typedef {{matched: number, messages: number, by_dlq: Record<string, number>, unchanged: Record<string, number>, foreign: number, held_back: NotSent[], warning: string | null, unreadable: string[]}} Dismissal */
-/** @typedef {{ticket: string, replay?: ReplayPlan, dismissal?: Dismissal}} Plan */
-/** @typedef {{complete: boolean, sent: number, remaining: number, seconds: number, cancelled: boolean, stopped: string | null, failed: NotSent[], skipped: NotSent[], unreadable: string[]}} Summary */
-/** @typedef {{progress: {planned: number, sent: number, failed: number, waiting: string | null, cancelled: boolean}, again: boolean, summary: Summary | null, failure: string | null}} Job */
+/** @typedef {{act: string | null, matched: number, messages: number, by_dlq: Record<string, number>, unchanged: Record<string, number>, foreign: number, held_back: NotSent[], warning: string | null, unreadable: string[]}} Dismissal */
+/** @typedef {{ticket?: string, replay?: ReplayPlan, refusals?: (string | null)[], dismissal?: Dismissal}} Plan */
+/** @typedef {{act: string | null, complete: boolean, sent: number, remaining: number, seconds: number, cancelled: boolean, stopped: string | null, failed: NotSent[], skipped: NotSent[], unreadable: string[]}} Summary */
+/** @typedef {{progress: {planned: number, sent: number, failed: number, waiting: string | null, cancelled: boolean}, request: ReplayRequest | null, summary: Summary | null, failure: string | null}} Job */
 
 export {};

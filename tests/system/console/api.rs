@@ -1,11 +1,10 @@
 //! Paging and actions, without a browser.
 
-use std::time::Duration;
-
-use rig::{Broker, Mode, Proxy, wait_for};
+use rig::wire::Field;
+use rig::{Mode, Proxy, wait_for};
 use serde_json::{Value, json};
 
-use super::{Console, Scene};
+use super::{Console, Scene, stall};
 use crate::support::{Dlq, numbered};
 
 fn ids(hits: &[Value]) -> Vec<&Value> {
@@ -58,6 +57,18 @@ fn a_confirmation_carries_out_the_plan_that_was_shown_and_only_once() {
     assert_eq!(console.call("confirm", &confirmation.to_string()).0, 409);
     assert_eq!((scene.delivered(), scene.in_state("open")), (3, 2));
 
+    // What dies later is no part of the rest.
+    let request = console.get(&progress(&plan))["request"].take();
+    let death =
+        Field::death(&scene.origin, "rejected", jiff::Timestamp::now().as_second() as u64 + 2);
+    let matched = || console.post("plan", request.clone())["replay"]["matched"].take();
+    let before = matched();
+    scene.dlq.fill(
+        numbered(0..1).map(|it| it.header("x-death", Field::array(std::slice::from_ref(&death)))),
+    );
+    scene.sink.drain();
+    assert_eq!(matched(), before);
+
     // A filter that is not understood must not widen into everything.
     let misspelt = json!({"action": "replay", "filter": "signatur=1"});
     assert_eq!(console.call("plan", &misspelt.to_string()).0, 400);
@@ -83,16 +94,12 @@ fn stopping_the_console_cancels_its_replay_and_records_what_was_sent() {
 
 /// A replay whose broker has fallen silent, with confirms outstanding.
 fn stalled_replay() -> (Console, Value, Proxy, Scene) {
-    let mut scene = Scene::rejecting(&[]).failing("timeout", 500, 1);
-    let link = Proxy::tcp(Broker::shared().port);
-    scene.sink = scene.sink.with("broker.url", Broker::url_at(link.port));
+    let (mut scene, link) = Scene::rejecting(&[]).failing("timeout", 500, 1).with_broker_link();
     let console = Console::with_actions(&scene.sink);
     let plan = console.post("plan", json!({"action": "replay", "filter": "", "rate": 10}));
     console.post("confirm", json!({"ticket": plan["ticket"]}));
     wait_for("the first message", || scene.delivered() > 0);
-    link.set(Mode::Silent);
-    // Long enough for some to go unconfirmed.
-    std::thread::sleep(Duration::from_secs(1));
+    stall(&link);
     (console, plan, link, scene)
 }
 

@@ -9,8 +9,19 @@ use serde_json::json;
 use super::{Console, Scene};
 use crate::support::{Dlq, MIB, bulky, hit, numbered, sink};
 
-const READS: [&str; 7] =
-    ["session", "report", "messages", "message", "broker", "history", "progress"];
+const READS: [&str; 11] = [
+    "session",
+    "report",
+    "messages",
+    "message",
+    "broker",
+    "history",
+    "progress",
+    "activity",
+    "interpret",
+    "pin",
+    "causes",
+];
 const CHANGES: [&str; 3] = ["plan", "confirm", "cancel"];
 
 #[test]

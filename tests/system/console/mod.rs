@@ -1,11 +1,14 @@
-//! The web console: its guards and its API over HTTP, and its pages in headless Chromium.
+//! The web console: its guards and its API over HTTP, and its pages in Chromium and Firefox.
 
+mod acting;
 mod api;
 mod browser;
 mod guards;
+mod history;
+mod looking;
 
 use rig::wire::{Field, Letter};
-use rig::{Daemon, Sink};
+use rig::{Broker, Daemon, Mode, ObjectStore, Proxy, Sink};
 use serde_json::Value;
 use ureq::http::{Request, Response};
 
@@ -78,7 +81,11 @@ struct Scene {
 impl Scene {
     /// Its consumer rejects `letters`, and they are archived in S3.
     fn rejecting(letters: &[Letter]) -> Self {
-        let mut dlq = Dlq::classic();
+        Scene::on(Broker::shared(), letters)
+    }
+
+    fn on(broker: &Broker, letters: &[Letter]) -> Self {
+        let mut dlq = Dlq::on(broker, "classic", &[]);
         let origin = dlq.reject("classic", letters);
         dlq.wait_until_ready(letters.len() as u64);
         let sink = dlq.s3_sink();
@@ -87,19 +94,40 @@ impl Scene {
     }
 
     /// Archives `count` more, with the ids `<exception>-<number>`, that died `hours` ago.
-    fn failing(mut self, exception: &str, count: u32, hours: u64) -> Self {
+    fn failing(self, exception: &str, count: u32, hours: u64) -> Self {
+        let letters = (0..count).map(|number| {
+            let body = format!(r#"{{"order":{number},"customer":null}}"#);
+            Letter::new(format!("{exception}-{number}"), body)
+                .header("x-exception-message", &*format!("{exception} in order {number}"))
+        });
+        self.dying(letters, hours)
+    }
+
+    /// Archives `letters` as rejected `hours` ago.
+    fn dying(mut self, letters: impl IntoIterator<Item = Letter>, hours: u64) -> Self {
         let time = jiff::Timestamp::now().as_second() as u64 - hours * 3600;
         let death = Field::array(&[Field::death(&self.origin, "rejected", time)]);
-        self.dlq.fill((0..count).map(|number| {
-            Letter::new(
-                format!("{exception}-{number}"),
-                format!(r#"{{"order":{number},"customer":null}}"#),
-            )
-            .header("x-death", death.clone())
-            .header("x-exception-message", &*format!("{exception} in order {number}"))
-        }));
+        self.dlq.fill(letters.into_iter().map(|letter| letter.header("x-death", death.clone())));
         self.sink.drain();
         self
+    }
+
+    /// A new queue that refuses whatever is beyond its `room`.
+    fn queue_with_room(&mut self, room: i64) -> String {
+        let name = rig::unique("quarantine");
+        let limit = [("x-max-length", room.into()), ("x-overflow", "reject-publish".into())];
+        self.dlq.client.declare(&name, "classic", &limit);
+        name
+    }
+
+    fn with_broker_link(self) -> (Self, Proxy) {
+        let link = Proxy::tcp(Broker::shared().port);
+        (Scene { sink: self.sink.with("broker.url", Broker::url_at(link.port)), ..self }, link)
+    }
+
+    fn with_store_link(self) -> (Self, Proxy) {
+        let link = Proxy::http(ObjectStore::shared().port);
+        (Scene { sink: self.sink.via(link.port), ..self }, link)
     }
 
     fn delivered(&mut self) -> u64 {
@@ -109,4 +137,10 @@ impl Scene {
     fn in_state(&self, state: &str) -> usize {
         self.sink.search(&["--state", state]).len()
     }
+}
+
+/// Silences the link to a broker, long enough for a replay at 10 a second to miss some confirms.
+fn stall(link: &Proxy) {
+    link.set(Mode::Silent);
+    std::thread::sleep(std::time::Duration::from_secs(1));
 }

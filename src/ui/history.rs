@@ -1,0 +1,43 @@
+//! Past replays and dismissals.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+
+use super::http::{Answer, Query, Refusal, Reply};
+use crate::archive::Archive;
+use crate::archive::journal::{ActFilter, Journal};
+use crate::search::{Filter, Moment, Search};
+
+const MAX_ACTS: usize = 500;
+
+pub fn list(archive: &Archive, mut query: Query) -> Answer {
+    let mut time = |name| {
+        let Some(text) = query.take_all(name).pop() else { return Ok(None) };
+        let parsed = text.parse().map_err(|error| Refusal::of_field(name, &text, error));
+        parsed.map(|Moment(time)| Some(time))
+    };
+    let (since, until) = (time("acted_since")?, time("acted_until")?);
+    let ids = Vec::from_iter(query.take("act")?);
+    let filter = ActFilter { since, until, ids, by: query.take_all("by") };
+    let journal = Journal::load(archive)?;
+    let acts = Vec::from_iter(journal.acts().rev().filter(|act| filter.admits(act)));
+    Reply::json(&json!({
+        "total": acts.len(),
+        "acts": Vec::from_iter(acts.iter().take(MAX_ACTS).map(|act| act.overview())),
+        "unreadable": Vec::from_iter(journal.unreadable.iter().map(ToString::to_string)),
+    }))
+}
+
+/// The words for each signature of `filter`. The journal has none, since a cause can be private.
+pub fn causes(archive: &Archive, filter: &Filter) -> Answer {
+    let mut causes = BTreeMap::new();
+    // A signature that cannot be read is shown as it is.
+    let _ = Search::new(archive, filter)?.with_message_ids(false).for_each(|hit| {
+        if let Some(signature) = hit.cause.signature {
+            causes.entry(signature.0).or_insert(hit.cause);
+        }
+    })?;
+    let named = causes.values().map(|cause| (cause.signature, &cause.description));
+    Reply::json(&Vec::from_iter(named))
+}
