@@ -42,7 +42,7 @@ function render(move, fresh = false) {
   document.title = `${title} · ${session.environment} · dlq-sink`;
   for (const link of document.querySelectorAll('.top nav a')) {
     const path = new URL(link.getAttribute('href') ?? '', location.href).pathname;
-    // An entry of History is a page of its own there, and a filter only where it was chosen as one.
+    // In History, `act` names the open entry. Elsewhere it is a filter, so it does not cross over.
     const isFilter = path !== '/history' && location.pathname !== '/history';
     link.setAttribute('href', filtered(path, isFilter ? {} : { act: null }));
     link.setAttribute('aria-current', VIEWS[path]?.title.startsWith(title) ? 'page' : 'false');
@@ -116,7 +116,7 @@ function onClick(event) {
   const link =
     event.target.closest('a') ??
     (inPlainCell && event.target.closest('tr')?.querySelector('a[data-row]'));
-  if (!(link instanceof HTMLAnchorElement) || link.hasAttribute('download') || link.target) return;
+  if (!(link instanceof HTMLAnchorElement) || link.target) return;
   event.preventDefault();
   noteFocus(link);
   go(link.href, link.hasAttribute('data-back') ? 'back' : 'link');
@@ -140,7 +140,6 @@ addEventListener('stale', () => render('stay', true));
 addEventListener('locked', () => showLocked(false));
 addEventListener('click', onClick);
 addEventListener('keydown', onKey);
-
 byId('refresh').addEventListener('click', refresh);
 byId('theme').addEventListener('click', toggleTheme);
 byId('help').addEventListener('click', () => dialogById('shortcuts').showModal());
