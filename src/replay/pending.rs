@@ -30,7 +30,6 @@ pub struct Conflict(&'static str);
 #[derive(Serialize)]
 pub struct Job {
     progress: Progress,
-    again: bool,
     summary: Option<Summary>,
     failure: Option<String>,
 }
@@ -57,7 +56,6 @@ struct Waiting {
 
 struct Started {
     ticket: String,
-    again: bool,
     monitor: Monitor,
 }
 
@@ -91,8 +89,7 @@ impl Pending {
         match place.and_then(|place| plans.waiting.remove(place)).ok_or(stale)?.work {
             Work::Replay(job) => {
                 let monitor = Monitor::default();
-                plans.started =
-                    Some(Started { ticket, again: job.1.options.again, monitor: monitor.clone() });
+                plans.started = Some(Started { ticket, monitor: monitor.clone() });
                 plans.result = None;
                 plans.running = Some(std::thread::spawn(move || job.0.run(&job.1, &by, &monitor)));
                 Ok(None)
@@ -110,11 +107,10 @@ impl Pending {
     /// `None` once a later replay has started, so that nobody takes that one for theirs.
     pub fn job(&self, ticket: &str) -> Option<Job> {
         let plans = self.lock();
-        let Started { monitor, again, .. } =
-            plans.started.as_ref().filter(|it| it.ticket == ticket)?;
+        let Started { monitor, .. } = plans.started.as_ref().filter(|it| it.ticket == ticket)?;
         Some(Job {
             progress: monitor.progress(),
-            again: *again,
+
             summary: plans.result.clone().and_then(Result::ok),
             failure: plans.result.clone().and_then(Result::err),
         })

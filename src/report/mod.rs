@@ -107,7 +107,7 @@ pub struct Group {
     pub counts: Vec<u64>,
 }
 
-/// When each cause began, whatever the filter says.
+/// When each cause began in the chosen dead-letter queues, whatever else the filter says.
 struct Beginnings {
     first_deaths: HashMap<Option<Signature>, Timestamp>,
     new_since: Timestamp,
@@ -147,8 +147,11 @@ impl Report {
         };
         let mut scan = search(filter)?;
         let new_since = options.new_since.filter(|_| options.group_by.is_empty());
-        // A filter of nothing but times can see what came earlier in the same scan.
-        let from_the_start = Filter { until: filter.until, ..Filter::default() };
+        // The other queues may be closed to this user, and are no part of the question.
+        let Filter { source, vhost, dlq, .. } = filter.clone();
+        let queues = Filter { source, vhost, dlq, ..Filter::default() };
+        // A filter of nothing but queues and times can see what came earlier in the same scan.
+        let from_the_start = Filter { until: filter.until, ..queues.clone() };
         let one_scan =
             new_since.is_some() && from_the_start == Filter { since: None, ..filter.clone() };
         if one_scan {
@@ -183,7 +186,7 @@ impl Report {
                 beginnings.note(signature, first);
                 until = until.max(first);
             }
-            let before = Filter { until: Some(Moment(until)), ..Filter::default() };
+            let before = Filter { until: Some(Moment(until)), ..queues };
             unreadable.extend(search(&before)?.for_each(|hit| beginnings.add(&hit))?.unreadable);
         }
         let common = sample.map(|sample| sample.examine(archive, &mut unreadable));

@@ -17,7 +17,8 @@ pub struct ActFilter {
 impl ActFilter {
     pub fn admits(&self, act: &Act) -> bool {
         let user = act.by.split_once('@').map_or(&*act.by, |(user, _)| user);
-        let is_by = |by: &String| by.eq_ignore_ascii_case(&act.by) || by.eq_ignore_ascii_case(user);
+        let names = [&act.by, act.by.trim_end_matches(" (console)"), user];
+        let is_by = |by: &String| names.iter().any(|name| by.eq_ignore_ascii_case(name));
         self.since.is_none_or(|since| act.at >= since)
             && self.until.is_none_or(|until| act.at < until)
             && (self.ids.is_empty() || self.ids.contains(&act.id))

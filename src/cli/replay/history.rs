@@ -40,7 +40,11 @@ fn describe(act: &Overview) -> Vec<String> {
     ];
     let sent = act.destinations.iter();
     lines.extend(sent.map(|(to, number)| went(to, *number)));
-    lines.extend((act.failed > 0).then(|| format!("    {} failed", HumanCount(act.failed))));
+    // An act of 0.1.0 has only the number.
+    lines.extend(
+        (act.failed > 0 && act.not_sent.is_empty())
+            .then(|| format!("    {} failed", HumanCount(act.failed))),
+    );
     let left = |it: &Unsent| format!("    {} not sent: {}", HumanCount(it.messages), it.why);
     lines.extend(act.not_sent.iter().map(left));
     lines.extend(act.stopped.map(|cause| format!("    stopped: {cause}")));

@@ -17,7 +17,10 @@ fn died(name: &str, queue: &str, reason: &str, at: Timestamp) -> Letter {
 #[test]
 fn a_death_that_is_dated_days_after_its_archiving_counts_as_undated() {
     let sink = holding([died("forged", "orders", "rejected", time("2026-10-03T12:00:00Z"))]);
-    assert_finds(&sink, &[(&["--until", "2026-10-02"], "forged"), (&["--since", "2026-10-02"], "")]);
+    assert_finds(
+        &sink,
+        &[(&["--until", "2026-10-02"], "forged"), (&["--since", "2026-10-02"], "")],
+    );
 }
 
 #[test]
