@@ -1,4 +1,4 @@
-//! Drains RabbitMQ's and Kafka's dead letters into an archive, and searches and replays that archive.
+//! Drains the dead letters of RabbitMQ, Kafka and SQS into an archive, and searches and replays that archive.
 //!
 //! The command line is the stable interface; this library serves it, its tests and its benchmarks.
 //! docs/development.md is a tour of the modules.

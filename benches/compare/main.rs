@@ -6,13 +6,15 @@ mod kafka;
 mod replay;
 mod search;
 mod soak;
+mod sqs;
 mod support;
 
-const SUITES: [(&str, fn()); 6] = [
+const SUITES: [(&str, fn()); 7] = [
     ("drain", drain::run),
     ("search", search::run),
     ("replay", replay::run),
     ("kafka", kafka::run),
+    ("sqs", sqs::run),
     ("commands", commands::run),
     ("soak", soak::run),
 ];

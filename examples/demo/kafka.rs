@@ -1,13 +1,13 @@
 //! The same on Kafka: an order fails three times, is dead-lettered, and is handled after the fix.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use rdkafka::Message;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rig::topics::{Record, Topics, next_message};
 use rig::{Kafka, ObjectStore, Sink};
 use serde_json::{Value, json};
 
-use crate::{ORDERS, offer_console, show, step};
+use crate::{ORDERS, find_the_dead_letter, offer_console, show, step};
 
 const TOPIC: &str = "orders";
 const DEAD_LETTERS: &str = "orders-dlt";
@@ -33,10 +33,7 @@ pub fn run(sink: Sink) -> Result<()> {
     (0..ORDERS).try_for_each(|_| handle_next(&consumer, &topics, false))?;
 
     step("dlq-sink copies the dead letter to S3, and it is found again");
-    show(&sink, &["run", "--until-empty"])?;
-    show(&sink, &["report"])?;
-    let hits = sink.search(&[]);
-    show(&sink, &["show", hits[0]["id"].as_str().context("the archive is empty")?])?;
+    find_the_dead_letter(&sink)?;
 
     step("The fix is deployed, and order 13 is replayed");
     show(&sink, &["replay", "--message-id", "order-13"])?;

@@ -1,10 +1,11 @@
 //! `cargo run --example demo`: two orders die, are archived and found again, and one is replayed.
 //!
-//! It starts a RabbitMQ and a MinIO of its own, and stops them afterwards. `-- kafka` uses Kafka.
+//! It starts a RabbitMQ and a MinIO of its own, and stops them afterwards. `-- kafka` and
+//! `-- sqs` use those instead.
 
 mod kafka;
-
 mod orders;
+mod sqs;
 
 use std::io::{IsTerminal, stdin};
 use std::process::ExitCode;
@@ -27,7 +28,8 @@ fn main() -> Result<ExitCode> {
     match std::env::args().nth(1).as_deref() {
         None | Some("rabbitmq") => run_on_rabbitmq(sink)?,
         Some("kafka") => kafka::run(sink)?,
-        Some(other) => bail!("there is no demo called {other}; try rabbitmq or kafka"),
+        Some("sqs") => sqs::run(sink)?,
+        Some(other) => bail!("there is no demo called {other}; try rabbitmq, kafka or sqs"),
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -76,6 +78,13 @@ fn run_on_rabbitmq(sink: Sink) -> Result<()> {
     offer_console(&sink)
 }
 
+fn find_the_dead_letter(sink: &Sink) -> Result<()> {
+    show(sink, &["run", "--until-empty"])?;
+    show(sink, &["report"])?;
+    let hits = sink.search(&[]);
+    show(sink, &["show", hits[0]["id"].as_str().context("the archive is empty")?])
+}
+
 fn offer_console(sink: &Sink) -> Result<()> {
     step("The web console");
     if !stdin().is_terminal() {
@@ -94,7 +103,7 @@ fn step(title: &str) {
 }
 
 fn show(sink: &Sink, arguments: &[&str]) -> Result<()> {
-    println!("\n$ dlq-sink {}", arguments.join(" "));
+    println!("\n$ dlq-sink {}", dlq_sink::shell::command(arguments.iter().copied()));
     let status = sink
         .command(arguments)
         .envs(std::env::var_os("TERM").map(|term| ("TERM", term)))

@@ -22,8 +22,8 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'
 /// File systems and MinIO take 255 bytes between two slashes, and escaping can triple a name.
 const MAX_ESCAPED_BYTES: usize = 200;
 const SHORTENED_MARK: char = '~';
-/// No vhost starts with this, since its `~` would be escaped.
-const KAFKA_MARK: &str = "~kafka.";
+/// No vhost starts with one of these, since its `~` would be escaped.
+const MARKS: [(SourceKind, &str); 2] = [(SourceKind::Kafka, "~kafka."), (SourceKind::Sqs, "~sqs.")];
 
 /// The part of a key that names a queue: `part_vhost=%2F/part_queue=orders.dlq/`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -41,16 +41,14 @@ pub struct BatchKey {
 
 impl QueuePath {
     pub fn new(source: SourceKind, vhost: &str, queue: &str) -> Self {
-        let mark = if source == SourceKind::Kafka { KAFKA_MARK } else { "" };
+        let mark = MARKS.iter().find(|it| it.0 == source).map_or("", |it| it.1);
         QueuePath(
             format!("part_vhost={mark}{}/part_queue={}/", escape(vhost), escape(queue)).into(),
         )
     }
 
     pub fn source(&self) -> SourceKind {
-        let is_kafka =
-            self.0.strip_prefix("part_vhost=").is_some_and(|it| it.starts_with(KAFKA_MARK));
-        if is_kafka { SourceKind::Kafka } else { SourceKind::RabbitMq }
+        unmarked(self.0.strip_prefix("part_vhost=").unwrap_or_default()).0
     }
 
     /// From a folder that the store lists under [`MESSAGES`].
@@ -72,7 +70,7 @@ impl QueuePath {
     /// all of it.
     pub fn names(&self) -> Option<[String; 2]> {
         let values = self.0.split('/').filter_map(|part| part.split_once('='));
-        let names = values.map(|(_, name)| name.strip_prefix(KAFKA_MARK).unwrap_or(name));
+        let names = values.map(|(_, name)| unmarked(name).1);
         names.map(|name| percent_decode_str(name).decode_utf8_lossy().into()).collect_array()
     }
 
@@ -90,6 +88,11 @@ impl QueuePath {
         let name = self.batch_name(time);
         format!("{BLOBS}{}{name}.gz", partition(&self.0, name))
     }
+}
+
+fn unmarked(vhost: &str) -> (SourceKind, &str) {
+    let marked = MARKS.iter().find_map(|(source, mark)| Some((*source, vhost.strip_prefix(mark)?)));
+    marked.unwrap_or((SourceKind::RabbitMq, vhost))
 }
 
 fn escape(name: &str) -> String {

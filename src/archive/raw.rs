@@ -2,11 +2,12 @@
 
 use std::borrow::Cow;
 
+use bstr::ByteVec;
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::message::kafka::{Fields, Position};
-use crate::message::{Blob, Envelope, amqp, kafka};
+use crate::message::{Blob, Envelope, SourceKind, amqp, kafka, sqs};
 
 /// `Bytes` is [`Escaped`] when it is written, and that text when it is read.
 #[derive(Serialize, Deserialize)]
@@ -16,6 +17,7 @@ pub struct Raw<'a, Bytes> {
     properties: Bytes,
     properties_object: Option<Cow<'a, Blob>>,
     kafka: Option<Kafka<'a, Bytes>>,
+    sqs: Option<Sqs<Bytes>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -31,6 +33,60 @@ struct Header<Bytes> {
     value: Option<Bytes>,
 }
 
+#[derive(Serialize, Deserialize)]
+struct Sqs<Bytes> {
+    message_id: Bytes,
+    attributes: Vec<Attribute<Bytes>>,
+    system_attributes: Vec<Header<Bytes>>,
+    only_source: Option<Bytes>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Attribute<Bytes> {
+    name: Bytes,
+    r#type: Bytes,
+    value: Bytes,
+}
+
+impl<'a> Sqs<Escaped<'a>> {
+    fn of(fields: &'a sqs::Fields) -> Self {
+        let text = |text: &'a String| Escaped(text.as_bytes());
+        let attributes = fields.attributes.iter().map(|(name, it)| Attribute {
+            name: text(name),
+            r#type: text(&it.data_type),
+            value: Escaped(&it.value),
+        });
+        let system_attributes = (fields.system_attributes.iter())
+            .map(|(name, value)| Header { name: text(name), value: Some(text(value)) });
+        Sqs {
+            message_id: text(&fields.message_id),
+            attributes: attributes.collect(),
+            system_attributes: system_attributes.collect(),
+            only_source: fields.only_source.as_ref().map(text),
+        }
+    }
+}
+
+impl Sqs<&str> {
+    fn into_fields(self) -> sqs::Fields {
+        let text = |escaped| unescape(escaped).into_string_lossy();
+        let attributes = self.attributes.into_iter().map(|it| {
+            (
+                text(it.name),
+                sqs::Attribute { data_type: text(it.r#type), value: unescape(it.value) },
+            )
+        });
+        let system_attributes = (self.system_attributes.into_iter())
+            .map(|it| (text(it.name), text(it.value.unwrap_or_default())));
+        sqs::Fields {
+            message_id: text(self.message_id),
+            attributes: attributes.collect(),
+            system_attributes: system_attributes.collect(),
+            only_source: self.only_source.map(text),
+        }
+    }
+}
+
 impl<'a> Raw<'a, Escaped<'a>> {
     pub fn of(envelope: &'a Envelope) -> Self {
         let [exchange, routing_key] = envelope.route().map(Escaped);
@@ -42,20 +98,25 @@ impl<'a> Raw<'a, Escaped<'a>> {
             let headers = fields.headers().map(header).collect();
             Kafka { position: Cow::Borrowed(position), key: fields.key().map(Escaped), headers }
         });
-        // Empty properties are malformed, so a release that does not know Kafka never replays such a record.
-        let properties = Escaped(if kafka.is_some() { &[] } else { envelope.encoded() });
+        // Empty properties are malformed, so a release that does not know the source never replays such a record.
+        let is_amqp = envelope.source() == SourceKind::RabbitMq;
+        let properties = Escaped(if is_amqp { envelope.encoded() } else { &[] });
         Raw {
             exchange,
             routing_key,
             properties,
             properties_object: envelope.blob().map(Cow::Borrowed),
             kafka,
+            sqs: envelope.sqs().map(Sqs::of),
         }
     }
 }
 
 impl Raw<'_, &str> {
     pub fn into_envelope(self) -> Envelope {
+        if let Some(sqs) = self.sqs {
+            return Envelope::Sqs(sqs::Envelope::new(sqs.into_fields()));
+        }
         let blob = self.properties_object.map(Cow::into_owned);
         let Some(Kafka { position, key, headers }) = self.kafka else {
             return Envelope::Amqp(amqp::Envelope {

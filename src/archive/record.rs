@@ -21,7 +21,7 @@ use crate::message::{Blob, Body, Message, SourceKind};
 pub struct Place {
     pub environment: String,
     pub source: SourceKind,
-    /// For Kafka, the name of the configuration's section.
+    /// For Kafka and SQS, the name of the configuration's section.
     pub vhost: String,
     pub dlq: String,
 }
@@ -29,9 +29,10 @@ pub struct Place {
 /// One delivery of a message.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Delivery {
-    /// One life of one channel; for Kafka, the partition.
+    /// One life of one channel; for Kafka, the partition; for SQS, empty.
     pub session: Arc<str>,
-    /// The delivery tag, which counts from 1 in each session; for Kafka, the offset.
+    /// The delivery tag, which counts from 1 in each session; for Kafka, the offset; for SQS, see
+    /// [`crate::message::sqs::Fields::sequence`].
     pub sequence: u64,
     pub redelivered: bool,
     pub fingerprint: Fingerprint,

@@ -10,7 +10,7 @@ use crate::message::amqp::table::Table;
 use crate::message::amqp::wire::MAX_SHORT_BYTES;
 use crate::message::diagnosis::Diagnosis;
 use crate::message::signature::Signature;
-use crate::message::{Message, lossy_prefix};
+use crate::message::{Message, lossy_prefix, sqs};
 
 const MAX_HEADERS: usize = 256;
 const MAX_HEADER_VALUE_BYTES: usize = 8 << 10;
@@ -44,6 +44,14 @@ pub struct View<'a> {
     pub x_death: Vec<DeathView<'a>>,
     pub headers: Vec<HeaderView<'a>>,
     pub kafka: Option<KafkaView<'a>>,
+    pub sqs: Option<SqsView<'a>>,
+}
+
+#[derive(Serialize)]
+pub struct SqsView<'a> {
+    pub group_id: Option<&'a str>,
+    pub receive_count: Option<u64>,
+    pub payload_location: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -71,7 +79,7 @@ pub struct DeathView<'a> {
 pub struct HeaderView<'a> {
     pub name: Cow<'a, str>,
     #[serde(rename = "type")]
-    pub kind: &'static str,
+    pub kind: &'a str,
     pub value: Cow<'a, str>,
 }
 
@@ -99,6 +107,10 @@ impl<'a> View<'a> {
             .envelope
             .kafka()
             .and_then(|it| Timestamp::from_millisecond(it.position.timestamp?).ok());
+        let of_sqs = message.envelope.sqs();
+        let mut headers = headers(properties.headers(), !diagnosis.deaths.is_empty());
+        let attributes = of_sqs.iter().flat_map(|fields| fields.attributes.values());
+        headers.iter_mut().zip(attributes).for_each(|(header, it)| header.kind = &it.data_type);
         View {
             died_at: diagnosis.died_at(archived_at),
             origin_queue: diagnosis.origin_queue.as_deref(),
@@ -109,6 +121,12 @@ impl<'a> View<'a> {
             exchange,
             routing_key,
             kafka,
+            sqs: of_sqs.map(|fields| SqsView {
+                group_id: fields.system(sqs::GROUP_ID),
+                receive_count: fields.receive_count(),
+                payload_location: fields
+                    .payload_location(message.body.inline().unwrap_or_default()),
+            }),
             content_type: properties.content_type.map(name),
             content_encoding: properties.content_encoding.map(name),
             kind: properties.kind.map(name),
@@ -118,11 +136,15 @@ impl<'a> View<'a> {
             expiration: properties.expiration.map(name),
             delivery_mode: properties.delivery_mode,
             priority: properties.priority,
-            published_at: properties.timestamp.and_then(from_unix_seconds).or(kafka_time),
+            published_at: properties
+                .timestamp
+                .and_then(from_unix_seconds)
+                .or(kafka_time)
+                .or_else(|| of_sqs?.sent_at()),
             correlation_id: properties.correlation_id.map(name),
             message_id: properties.message_id.map(name),
             x_death: diagnosis.deaths.iter().map(DeathView::of).collect(),
-            headers: headers(properties.headers(), !diagnosis.deaths.is_empty()),
+            headers,
         }
     }
 }

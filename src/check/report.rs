@@ -9,6 +9,9 @@ pub struct Survey {
     pub queues: Vec<QueueReport>,
     pub findings: Vec<Finding>,
     pub notes: Vec<Note>,
+    /// The sections whose queues are missing here, because they could not be asked.
+    #[serde(skip)]
+    pub unreached: Vec<String>,
     /// Only with `--fix`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fixes: Option<Vec<Fix>>,
@@ -95,6 +98,8 @@ pub enum PassedOver {
     UnknownConsumers,
     #[error("it is new, and its owner may be about to consume from it")]
     New,
+    #[error("no queue dead-letters into it")]
+    NoSource,
 }
 
 /// Something to know that raises no alarm.
@@ -117,6 +122,7 @@ pub enum Kind {
     CompactedDlq,
     ShortRetention,
     SmallSizeLimit,
+    NoRedrivePolicy,
 }
 
 impl Finding {
@@ -160,6 +166,7 @@ impl Kind {
             Kind::CompactedDlq => "compacted_dlq",
             Kind::ShortRetention => "short_retention",
             Kind::SmallSizeLimit => "small_size_limit",
+            Kind::NoRedrivePolicy => "no_redrive_policy",
         }
     }
 }

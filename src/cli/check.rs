@@ -9,6 +9,7 @@ use super::Outcome;
 use super::terminal::{count, printable, write_json};
 use crate::check::{Finding, Fix, FixMode, QueueReport, Survey, examine};
 use crate::config::Config;
+use crate::message::SourceKind;
 
 const MAX_NAMES_IN_A_NOTE: usize = 8;
 
@@ -54,7 +55,12 @@ fn write_text(out: &mut impl Write, config: &Config, survey: &Survey) -> io::Res
 
     let (taken, passed_over): (Vec<_>, Vec<_>) =
         survey.queues.iter().partition(|queue| queue.passed_over.is_none());
-    writeln!(out, "\n`run` would drain {}", count(taken.len() as u64, "queue", "queues"))?;
+    for section in &survey.unreached {
+        writeln!(out, "\nWhat `run` would drain in {section} is not known.")?;
+    }
+    if !taken.is_empty() || survey.unreached.is_empty() {
+        writeln!(out, "\n`run` would drain {}", count_by_kind(config, &taken))?;
+    }
     taken.into_iter().try_for_each(|queue| write_queue(out, queue))?;
     if !passed_over.is_empty() {
         writeln!(out, "\nIt would pass over these, unless the configuration names them")?;
@@ -79,6 +85,20 @@ fn write_text(out: &mut impl Write, config: &Config, survey: &Survey) -> io::Res
         None => writeln!(out, "\n`check --fix` can lift the limits of dead-letter queues.")?,
     }
     writeln!(out, "\n{}.", count(survey.problems() as u64, "problem", "problems"))
+}
+
+/// Such as "2 queues and 1 topic".
+fn count_by_kind(config: &Config, taken: &[&QueueReport]) -> String {
+    let topics = taken.iter().filter(|it| it.source == SourceKind::Kafka).count() as u64;
+    let queues = taken.len() as u64 - topics;
+    let has_queues = config.drains_rabbitmq() || !config.sqs.is_empty();
+    let shows_queues = queues > 0 || topics == 0 && has_queues;
+    let of_topics = (topics > 0 || !shows_queues).then(|| count(topics, "topic", "topics"));
+    shows_queues
+        .then(|| count(queues, "queue", "queues"))
+        .into_iter()
+        .chain(of_topics)
+        .join(" and ")
 }
 
 fn write_queue(out: &mut impl Write, queue: &QueueReport) -> io::Result<()> {

@@ -25,7 +25,7 @@ use clap::{Parser, Subcommand};
 use crate::config::{self, Config, ConfigError};
 use crate::{allocator, jq};
 
-/// The last-resort sink for RabbitMQ and Kafka dead letters.
+/// The last-resort sink for RabbitMQ, Kafka and SQS dead letters.
 #[derive(Parser)]
 #[command(name = "dlq-sink", version, after_help = EXIT_CODES, max_term_width = 100)]
 struct Cli {

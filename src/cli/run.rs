@@ -32,7 +32,7 @@ pub struct Arguments {
     /// Drain this queue, and none of those in the configuration
     #[arg(long, requires = "until_empty", value_parser = short_name)]
     queue: Vec<String>,
-    /// The vhost of --queue, or its [kafka.NAME] section [default: the one in broker.url]
+    /// The vhost of --queue, or its section, as NAME, kafka.NAME or sqs.NAME [default: the one in broker.url]
     #[arg(long, requires = "queue", value_parser = short_name)]
     vhost: Option<String>,
     #[command(flatten)]
@@ -123,10 +123,18 @@ fn queues_to_empty(
     if arguments.queue.is_empty() {
         return source::queues_to_empty(config);
     }
-    let only_section = config.kafka.keys().exactly_one().ok().filter(|_| !config.uses_rabbitmq());
-    let (source, vhost) = match arguments.vhost.as_ref().or(only_section) {
-        Some(name) if config.kafka.contains_key(name) => (SourceKind::Kafka, &**name),
-        given => (SourceKind::RabbitMq, given.map_or(config.broker()?.vhost(), String::as_str)),
+    let given = arguments.vhost.as_deref();
+    let is_meant = |&(source, name): &(SourceKind, &str)| match given {
+        Some(given) => given == name || given == source.locate(name),
+        None => !config.uses_rabbitmq(),
+    };
+    let (source, vhost) = match config.sections().filter(is_meant).at_most_one() {
+        Ok(Some(section)) => section,
+        Ok(None) => (SourceKind::RabbitMq, given.unwrap_or(config.broker()?.vhost())),
+        Err(sections) => {
+            let names = sections.map(|(source, name)| source.locate(name)).join(" or ");
+            return Err(config.error(format!("--queue needs one section; give --vhost {names}")));
+        }
     };
     let place = |dlq: &String| Place::named(source, [&config.environment, vhost, dlq]);
     Ok((arguments.queue.iter().map(place).collect(), true))

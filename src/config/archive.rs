@@ -85,12 +85,7 @@ impl ArchiveConfig {
                 ));
             }
         }
-        if let Some(endpoint) = &mut self.endpoint {
-            let url = values::http_url(endpoint).filter(|url| !url.authority().contains('@')).ok_or(
-                "archive.endpoint: write it as \"https://host:port\", with no credentials in it",
-            )?;
-            *endpoint = url.as_str().trim_end_matches('/').to_owned();
-        }
+        values::settle_endpoint(&mut self.endpoint, "archive.endpoint")?;
         if let Some(class) = &mut self.storage_class {
             *class = class.to_ascii_uppercase();
             let readable = |class: &&str| !["GLACIER", "DEEP_ARCHIVE"].contains(class);

@@ -121,7 +121,7 @@ impl DrainConfig {
         &mut self,
         base: &Path,
         broker: Option<&BrokerConfig>,
-        has_topics: bool,
+        drains_others: bool,
     ) -> Result<(), String> {
         values::anchor(&mut self.spool_dir, base);
         for (vhost, selection) in &self.vhosts {
@@ -135,7 +135,7 @@ impl DrainConfig {
             exclude: take(&mut self.exclude),
             limit_lifted: take(&mut self.limit_lifted),
         };
-        if own == Selection::default() && (has_topics || !self.vhosts.is_empty()) {
+        if own == Selection::default() && (drains_others || !self.vhosts.is_empty()) {
             return Ok(());
         }
         let vhost = broker.map_or("/", BrokerConfig::vhost);

@@ -10,6 +10,7 @@ mod monitoring;
 mod patterns;
 mod replay;
 mod secret;
+mod sqs;
 mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,7 +19,7 @@ use std::sync::OnceLock;
 
 use serde::Deserialize;
 
-use crate::message::SourceKind;
+use crate::message::{Site, SourceKind};
 pub use alerts::{AlertsConfig, Webhook};
 pub use archive::{ArchiveConfig, Location};
 pub use broker::BrokerConfig;
@@ -28,6 +29,7 @@ pub use locate::default_file;
 pub use monitoring::{CheckConfig, MetricsConfig};
 pub use patterns::Patterns;
 pub use replay::ReplayConfig;
+pub use sqs::{SqsConfig, is_queue_name};
 
 /// Ends the program with exit code 78.
 #[derive(Debug, thiserror::Error)]
@@ -46,6 +48,8 @@ pub struct Config {
     /// By the name of the section.
     #[serde(default)]
     pub kafka: BTreeMap<String, KafkaConfig>,
+    #[serde(default)]
+    pub sqs: BTreeMap<String, SqsConfig>,
     pub archive: ArchiveConfig,
     drain: Option<DrainConfig>,
     #[serde(default)]
@@ -71,27 +75,37 @@ impl Config {
     pub fn named_environment(&self) -> Option<&str> {
         let is_named = self.environment != default_environment()
             || self.broker.is_some()
-            || !self.kafka.is_empty();
+            || self.has_sections();
         is_named.then_some(&self.environment)
     }
 
+    /// Those of Kafka and SQS.
+    pub fn sections(&self) -> impl Iterator<Item = (SourceKind, &str)> {
+        let kafka = self.kafka.keys().map(|name| (SourceKind::Kafka, &**name));
+        kafka.chain(self.sqs.keys().map(|name| (SourceKind::Sqs, &**name)))
+    }
+
+    pub fn has_sections(&self) -> bool {
+        self.sections().next().is_some()
+    }
+
     /// `None` for a file that has no broker and drains nothing.
-    pub fn named_vhosts(&self) -> Option<BTreeSet<(SourceKind, String)>> {
+    pub fn named_vhosts(&self) -> Option<BTreeSet<Site>> {
         let drained = self.drain.iter().flat_map(|drain| drain.vhosts().keys().cloned());
         let vhosts = self.broker.iter().map(|broker| broker.vhost().to_owned()).chain(drained);
-        let sections = self.kafka.keys().map(|name| (SourceKind::Kafka, name.clone()));
+        let sections = self.sections().map(|(source, name)| (source, name.to_owned()));
         let all = vhosts.map(|vhost| (SourceKind::RabbitMq, vhost)).chain(sections);
         Some(BTreeSet::from_iter(all)).filter(|all| !all.is_empty())
     }
 
-    /// Whether RabbitMQ is needed to replay. It is, unless the file is for Kafka alone.
+    /// Whether RabbitMQ is needed to replay. It is, unless the file is only for other sources.
     pub fn uses_rabbitmq(&self) -> bool {
         self.broker.is_some() || self.drains_rabbitmq()
     }
 
-    /// Whether RabbitMQ is needed to run. It is, unless the file drains Kafka alone.
+    /// Whether RabbitMQ is needed to run. It is, unless the file drains only other sources.
     pub fn drains_rabbitmq(&self) -> bool {
-        self.kafka.is_empty() || self.drain.as_ref().is_some_and(|drain| !drain.vhosts().is_empty())
+        !self.has_sections() || self.drain.as_ref().is_some_and(|drain| !drain.vhosts().is_empty())
     }
 
     pub fn load(file: &Path) -> Result<Self, ConfigError> {
@@ -107,22 +121,26 @@ impl Config {
         config.archive.settle(&base).map_err(bad)?;
         config.broker.iter_mut().try_for_each(|broker| broker.settle(&base)).map_err(bad)?;
         let broker = config.broker.as_ref();
-        let has_topics = config.kafka.values().any(|kafka| !kafka.topics.is_empty());
-        if has_topics {
+        let drains_others = config.kafka.values().any(|kafka| !kafka.topics.is_empty())
+            || config.sqs.values().any(|sqs| !sqs.queues.is_empty());
+        if drains_others {
             config.drain.get_or_insert_with(DrainConfig::default);
         }
         config
             .drain
             .iter_mut()
-            .try_for_each(|drain| drain.settle(&base, broker, has_topics))
+            .try_for_each(|drain| drain.settle(&base, broker, drains_others))
             .map_err(bad)?;
         for (name, kafka) in &mut config.kafka {
             kafka.settle(name, &config.environment, &base).map_err(bad)?;
         }
-        let names = config.named_vhosts().into_iter().flatten().map(|(_, name)| name);
-        if let Some(name) = itertools::Itertools::duplicates(names).next() {
+        config.sqs.iter_mut().try_for_each(|(name, sqs)| sqs.settle(name)).map_err(bad)?;
+        let sites = config.named_vhosts().unwrap_or_default();
+        let is_vhost = |name: &str| sites.contains(&(SourceKind::RabbitMq, name.to_owned()));
+        if let Some((source, name)) = config.sections().find(|(_, name)| is_vhost(name)) {
+            let section = source.locate(name);
             return Err(bad(format!(
-                "[kafka.{name}] is named like a vhost; give the section another name"
+                "[{section}] is named like a vhost; give the section another name"
             )));
         }
         config.alerts.settle(&base).map_err(bad)?;
@@ -142,9 +160,12 @@ impl Config {
     }
 
     pub fn drain(&self) -> Result<&DrainConfig, ConfigError> {
-        let advice = match self.kafka.is_empty() {
-            true => "[drain] is missing; add it with queues = [\"orders.dlq\"]",
-            false => {
+        let advice = match self.sections().next() {
+            None => "[drain] is missing; add it with queues = [\"orders.dlq\"]",
+            Some((SourceKind::Sqs, _)) => {
+                "nothing is to be drained; add queues = [\"orders-dlq\"] to an [sqs.NAME] section"
+            }
+            Some(_) => {
                 "nothing is to be drained; add topics = [\"orders-dlt\"] to a [kafka.NAME] section"
             }
         };
@@ -168,8 +189,12 @@ impl Config {
                 config.kafka.iter().map(|(name, it)| (name.clone(), it.without_topics())),
             )
         };
+        let accounts = |config: &Config| {
+            Vec::from_iter(config.sqs.iter().map(|(name, it)| (name.clone(), it.without_queues())))
+        };
         let parts = [
             ("[kafka]", clusters(self) != clusters(other)),
+            ("[sqs]", accounts(self) != accounts(other)),
             ("environment", self.environment != other.environment),
             ("[broker]", self.broker != other.broker),
             ("[archive]", self.archive != other.archive),

@@ -48,6 +48,17 @@ pub fn http_url(text: &str) -> Option<Url> {
     Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme()))
 }
 
+/// Checks the address of a service that stands in for AWS, and gives it the form that the SDK takes.
+pub fn settle_endpoint(endpoint: &mut Option<String>, key: &str) -> Result<(), String> {
+    let Some(endpoint) = endpoint else { return Ok(()) };
+    let url =
+        (http_url(endpoint).filter(|url| !url.authority().contains('@'))).ok_or_else(|| {
+            format!("{key}: write it as \"https://host:port\", with no credentials in it")
+        })?;
+    *endpoint = url.as_str().trim_end_matches('/').to_owned();
+    Ok(())
+}
+
 /// Makes a relative path start at `base`.
 pub fn anchor(path: &mut Option<PathBuf>, base: &Path) {
     *path = path.take().map(|path| base.join(path));

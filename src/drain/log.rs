@@ -23,7 +23,7 @@ impl Log {
     pub fn write(&mut self, notice: &Notice) {
         match *notice {
             Notice::Connected { .. } => self.said.retain(|topic, _| !topic.starts_with("broker ")),
-            Notice::Disconnected { vhost, address, error, failures } => {
+            Notice::Disconnected { vhost, address, error, failures, .. } => {
                 if self.is_news(format!("broker {vhost} {address} {error}")) {
                     warn!(vhost, address, error, failures, "no connection to the broker; retrying");
                 }

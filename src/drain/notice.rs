@@ -8,15 +8,18 @@ use crate::archive::id::RecordId;
 use crate::archive::keys::BatchKey;
 use crate::archive::record::Place;
 
+use crate::message::SourceKind;
 use crate::message::signature::Signature;
 use crate::store::StoreError;
 
 pub enum Notice<'a> {
     Connected {
+        source: SourceKind,
         vhost: &'a str,
     },
     /// A connection ended or could not be made, for the `failures`th time in a row.
     Disconnected {
+        source: SourceKind,
         vhost: &'a str,
         address: &'a str,
         error: &'a str,

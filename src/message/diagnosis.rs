@@ -12,7 +12,7 @@ use super::amqp::wire::MAX_SHORT_BYTES;
 use super::framework::{Evidence, Failure, Frameworks};
 use super::origin::{self, Arrival, Origin};
 use super::signature::{self, Signature};
-use super::{Body, Message, lossy_prefix};
+use super::{Body, Message, SourceKind, lossy_prefix};
 
 /// A failure that is dated further than this after its archiving has a forged or wrong time.
 const MAX_CLOCK_LEAD: SignedDuration = SignedDuration::from_secs(60);
@@ -82,8 +82,17 @@ impl<'a> Diagnosis<'a> {
                 && time.duration_since(arrival.archived_at) <= MAX_CLOCK_LEAD
         });
 
+        let sqs = message.envelope.sqs();
+        if let Some(fields) = sqs {
+            // What a service could not deliver did not come from the DLQ's only source.
+            let only_source = fields.only_source.as_deref().filter(|_| !failure.is_moved);
+            let [source, only_source] =
+                [fields.source_queue(), only_source].map(|it| it.map(|it| it.as_bytes().into()));
+            failure.queue = source.or(failure.queue).or(only_source);
+        }
+
         let deaths = deaths(properties.headers());
-        let known = match deaths.is_empty() && position.is_none() {
+        let known = match deaths.is_empty() && evidence.source == SourceKind::RabbitMq {
             true => Cow::Owned(last_and_first(properties.headers())),
             false => Cow::Borrowed(&deaths[..]),
         };
@@ -111,6 +120,8 @@ impl<'a> Diagnosis<'a> {
                 time = failure.time.or(newest);
             }
         }
+        // SQS records no reason, and has only one to move a message.
+        let reason = reason.or(sqs.and_then(|it| it.source_arn()).map(|_| &b"delivery_limit"[..]));
         Some(Diagnosis {
             reason: reason.map(|reason| lossy_prefix(reason, MAX_SHORT_BYTES)),
             properties,

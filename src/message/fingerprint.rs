@@ -24,6 +24,7 @@ impl Message {
         match &self.envelope {
             Envelope::Amqp(envelope) => envelope.fingerprint_parts(body, add),
             Envelope::Kafka(envelope) => envelope.fingerprint_parts(body, add),
+            Envelope::Sqs(envelope) => envelope.fields.fingerprint_parts(body, add),
         }
         let digest = hash.finalize();
         Fingerprint(std::array::from_fn(|index| digest[index]))

@@ -119,20 +119,7 @@ impl Fields {
         let mut properties = Properties::default();
         let is_short = |bytes: &&[u8]| bytes.len() <= MAX_SHORT_BYTES;
         for (name, value) in self.headers() {
-            let is =
-                |known: &[&str]| known.iter().any(|it| name.eq_ignore_ascii_case(it.as_bytes()));
-            let short = value.filter(is_short);
-            if is(&["content-type", "contentType"]) {
-                // Spring writes it as a JSON string.
-                let unquoted =
-                    |text: &[u8]| text.len() > 1 && text[0] == b'"' && text.ends_with(b"\"");
-                properties.content_type =
-                    short.map(|it| if unquoted(it) { &it[1..it.len() - 1] } else { it });
-            } else if is(&["content-encoding", "contentEncoding"]) {
-                properties.content_encoding = short;
-            } else if is(&["__TypeId__", "ce_type"]) {
-                properties.kind = short;
-            }
+            properties.adopt_header(name, value);
             let name = &name[..name.len().min(MAX_SHORT_BYTES)];
             put_entry(&mut table, name, value.map_or(Value::Void, Value::Text));
         }

@@ -7,6 +7,8 @@ pub const ID: &str = "x-dlq-sink-id";
 /// The first of its chain.
 pub const FIRST_ID: &str = "x-dlq-sink-first-id";
 pub const REPLAYS: &str = "x-dlq-sink-replays";
+/// Those that every replay adds.
+pub const NAMES: [&str; 3] = [ID, FIRST_ID, REPLAYS];
 /// The exchange that it was first published to; a further death names only the replay's.
 pub const EXCHANGE: &str = "x-dlq-sink-exchange";
 pub const USER_ID: &str = "x-dlq-sink-user-id";
@@ -28,6 +30,17 @@ pub struct Lineage<Id> {
     pub replays: u32,
 }
 
+impl<Id: Copy + ToString> Lineage<Id> {
+    /// The headers for a replay of the message `id`, as text.
+    pub fn next_headers(&self, id: Id) -> [(&'static str, String); 3] {
+        [
+            (ID, id.to_string()),
+            (FIRST_ID, self.first.unwrap_or(id).to_string()),
+            (REPLAYS, self.replays.saturating_add(1).to_string()),
+        ]
+    }
+}
+
 impl<Id: std::str::FromStr> Lineage<Id> {
     pub fn of(headers: Table) -> Self {
         let id = |value: Value| str::from_utf8(value.as_bytes()?).ok()?.parse().ok();
@@ -39,7 +52,7 @@ impl<Id: std::str::FromStr> Lineage<Id> {
                 (Ok(REPLAYS), Value::Int(count)) => {
                     lineage.replays = count.clamp(0, u32::MAX.into()) as u32;
                 }
-                // Kafka's headers have no types.
+                // Kafka and SQS carry it as text.
                 (Ok(REPLAYS), text @ Value::Text(_)) => {
                     lineage.replays = text.to_text().parse().unwrap_or(0)
                 }

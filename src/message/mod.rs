@@ -9,6 +9,7 @@ pub mod kafka;
 pub mod lineage;
 pub mod origin;
 pub mod signature;
+pub mod sqs;
 
 use bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
@@ -28,6 +29,7 @@ pub struct Message {
 pub enum Envelope {
     Amqp(amqp::Envelope),
     Kafka(kafka::Envelope),
+    Sqs(sqs::Envelope),
 }
 
 /// The kind of broker that a message was taken from.
@@ -39,15 +41,20 @@ pub enum SourceKind {
     #[default]
     RabbitMq,
     Kafka,
+    Sqs,
 }
 
+/// A vhost, or the name of a section. Sections of two sources may share a name.
+pub type Site = (SourceKind, String);
+
 impl SourceKind {
-    pub const ALL: [SourceKind; 2] = [SourceKind::RabbitMq, SourceKind::Kafka];
+    pub const ALL: [SourceKind; 3] = [SourceKind::RabbitMq, SourceKind::Kafka, SourceKind::Sqs];
 
     pub fn name(self) -> &'static str {
         match self {
             SourceKind::RabbitMq => "rabbitmq",
             SourceKind::Kafka => "kafka",
+            SourceKind::Sqs => "sqs",
         }
     }
 
@@ -55,7 +62,7 @@ impl SourceKind {
     pub fn locate(self, vhost: impl std::fmt::Display) -> String {
         match self {
             SourceKind::RabbitMq => format!("vhost {vhost}"),
-            SourceKind::Kafka => format!("kafka.{vhost}"),
+            source => format!("{}.{vhost}", source.name()),
         }
     }
 }
@@ -65,7 +72,7 @@ impl std::str::FromStr for SourceKind {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let is_named = |kind: &SourceKind| kind.name().eq_ignore_ascii_case(text.trim());
-        SourceKind::ALL.into_iter().find(is_named).ok_or("the sources are rabbitmq and kafka")
+        SourceKind::ALL.into_iter().find(is_named).ok_or("the sources are rabbitmq, kafka and sqs")
     }
 }
 
@@ -74,6 +81,7 @@ impl Envelope {
         match self {
             Envelope::Amqp(_) => SourceKind::RabbitMq,
             Envelope::Kafka(_) => SourceKind::Kafka,
+            Envelope::Sqs(_) => SourceKind::Sqs,
         }
     }
 
@@ -82,6 +90,7 @@ impl Envelope {
         match self {
             Envelope::Amqp(envelope) => &envelope.properties,
             Envelope::Kafka(envelope) => envelope.properties(),
+            Envelope::Sqs(envelope) => envelope.properties(),
         }
     }
 
@@ -90,29 +99,37 @@ impl Envelope {
         match self {
             Envelope::Amqp(envelope) => envelope.properties_object.as_ref(),
             Envelope::Kafka(envelope) => envelope.fields_object.as_ref(),
+            Envelope::Sqs(_) => None,
         }
     }
 
     /// Like [`Envelope::encoded`], from the contents of the blob.
     pub fn encode_blob(&self, blob: Vec<u8>) -> Vec<u8> {
         match self {
-            Envelope::Amqp(_) => blob,
+            Envelope::Amqp(_) | Envelope::Sqs(_) => blob,
             Envelope::Kafka(_) => kafka::Fields(blob).as_properties(),
         }
     }
 
-    /// The exchange and the routing key with which it came into the DLQ. Kafka has neither.
+    /// The exchange and the routing key with which it came into the DLQ. Only RabbitMQ has them.
     pub fn route(&self) -> [&[u8]; 2] {
         match self {
             Envelope::Amqp(envelope) => [&envelope.exchange, &envelope.routing_key],
-            Envelope::Kafka(_) => [&[], &[]],
+            Envelope::Kafka(_) | Envelope::Sqs(_) => [&[], &[]],
         }
     }
 
     pub fn kafka(&self) -> Option<&kafka::Envelope> {
         match self {
-            Envelope::Amqp(_) => None,
             Envelope::Kafka(envelope) => Some(envelope),
+            _ => None,
+        }
+    }
+
+    pub fn sqs(&self) -> Option<&sqs::Fields> {
+        match self {
+            Envelope::Sqs(envelope) => Some(&envelope.fields),
+            _ => None,
         }
     }
 

@@ -18,7 +18,7 @@ use mask::mask_into;
 
 /// Indexes are keyed on it. Raise it whenever the same bytes would get another diagnosis, cause
 /// or signature.
-pub const RULES_VERSION: u32 = 4;
+pub const RULES_VERSION: u32 = 5;
 
 const MAX_TYPE_BYTES: usize = 160;
 /// `order.created.v2` names a type; with more digits than this, part of the name is an id.

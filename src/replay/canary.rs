@@ -2,7 +2,7 @@
 //!
 //! Silence proves something only if the consumer took them and a daemon would have archived them.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
@@ -13,7 +13,7 @@ use serde::Serialize;
 use super::monitor::Monitor;
 use super::outgoing::{Consumed, Outgoing};
 use super::returns::{Arrivals, JobReplay};
-use super::{Depth, Depths};
+use super::{Depth, Depths, Sent};
 use crate::archive::Archive;
 use crate::archive::id::RecordId;
 use crate::archive::journal::IdSet;
@@ -46,6 +46,8 @@ pub struct Canary<'a> {
     lag: Duration,
     arrivals: Arrivals<'a>,
     sent: IdSet,
+    /// The message ids of those that carry none of the replay's headers.
+    sent_as: HashSet<Box<str>>,
     has_fresh_retries: bool,
     jobs: HashMap<String, JobReplay>,
     dlqs: BTreeSet<Consumed>,
@@ -70,6 +72,7 @@ impl<'a> Canary<'a> {
             lag,
             arrivals,
             sent,
+            sent_as: HashSet::new(),
             has_fresh_retries: false,
             jobs,
             dlqs,
@@ -97,8 +100,9 @@ impl<'a> Canary<'a> {
         Ok(())
     }
 
-    pub fn confirmed(&mut self, id: RecordId) {
-        self.sent.insert(id);
+    pub fn confirmed(&mut self, sent: &Sent) {
+        self.sent.insert(sent.name.id);
+        self.sent_as.extend(sent.sent_as.clone().map(|it| it.0));
     }
 
     /// `None` if there was nothing to watch or it was cancelled; an error if it could not have seen
@@ -144,7 +148,7 @@ impl<'a> Canary<'a> {
 
     fn look(&mut self) -> anyhow::Result<Vec<RecordId>> {
         self.arrivals
-            .returns_of(&self.sent, &self.jobs)
+            .returns_of(&self.sent, &self.sent_as, &self.jobs)
             .context("the canary cannot see all new dead letters")
     }
 
@@ -155,7 +159,7 @@ impl<'a> Canary<'a> {
             if !holds_soon(depths, queue, |depth| {
                 depth
                     .has_taken_ours
-                    .unwrap_or(depth.consumers > 0 || (depth.messages as usize) < sent)
+                    .unwrap_or(depth.consumers > Some(0) || (depth.messages as usize) < sent)
             })? {
                 let queue = &queue.queue;
                 bail!(
@@ -175,7 +179,8 @@ impl<'a> Canary<'a> {
 }
 
 fn require_daemon(dlq: &Consumed, depths: &mut [Box<dyn Depths>]) -> anyhow::Result<()> {
-    if !holds_soon(depths, dlq, |depth| depth.consumers > 0)? {
+    // Where consumers are not counted, a DLQ without a daemon shows by its backlog.
+    if !holds_soon(depths, dlq, |depth| depth.consumers != Some(0))? {
         let dlq = &dlq.queue;
         bail!(
             "no daemon is draining {dlq}, so a canary that dies would go unseen; \

@@ -124,7 +124,7 @@ impl Dismissal {
         let mut act = self.journal.new_act(kind, by, &self.selection, Some(note));
         act.planned = self.messages;
         act.copies = self.chosen.stored_twice();
-        act.parts.push(Part { to: None, ids: self.chosen.ids.clone() });
+        act.parts.push(Part { to: None, ids: self.chosen.ids.clone(), ..Part::default() });
         act.end(archive, Ending::Finished)?;
         self.act = Some(act.id);
         self.journal.pack_if_due(archive);

@@ -13,6 +13,7 @@ mod dismiss;
 pub mod monitor;
 pub mod not_sent;
 mod options;
+mod order;
 mod outgoing;
 mod pending;
 mod plan;
@@ -38,10 +39,12 @@ pub use monitor::{Monitor, Progress};
 use not_sent::NotSent;
 pub use not_sent::{Group, Name, NotSentGroups, Reason};
 pub use options::Options;
+pub use order::behind_another;
 pub use pending::{Conflict, Job, Pending, Work};
 pub use plan::{Plan, Route, Sample};
 pub use publish::{
-    Addressed, Change, Depth, DepthError, Depths, Publish, Publisher, Sent, Verdict,
+    Addressed, Change, Depth, DepthError, Depths, Past, Publish, Publisher, Sent, Verdict,
+    wait_until,
 };
 pub use recorder::WINDOW;
 pub use repeats::{RepeatedId, RepeatedIds};

@@ -48,6 +48,7 @@ pub enum Reason {
     Returned,
     Nacked,
     Unconfirmed,
+    OutOfOrder,
 }
 
 /// A reason, and the facts of the case.
@@ -96,6 +97,11 @@ impl Reason {
         NotSent { reason: self, cause, advice: self.advice() }
     }
 
+    /// Whether such a message still needs somebody's attention.
+    pub fn is_owed(self) -> bool {
+        self > Reason::OverLimit
+    }
+
     /// Without the facts of the case, which can come from a message.
     fn in_words(self) -> &'static str {
         match self {
@@ -127,6 +133,7 @@ impl Reason {
             Reason::Returned => "no queue is bound for their routing key",
             Reason::Nacked => "the destination did not take them; it may be full",
             Reason::Unconfirmed => "sent but never confirmed, so they may have arrived",
+            Reason::OutOfOrder => "they wait behind another of their FIFO group",
         }
     }
 
@@ -178,6 +185,7 @@ impl Reason {
             Reason::Returned => "bind a queue for their routing key, or use --to-queue",
             Reason::Nacked => "let the queue empty and run again; --max-depth waits for room",
             Reason::Unconfirmed => "the same command sends them again, so they may arrive twice",
+            Reason::OutOfOrder => "send or dismiss that one, and run the same command again",
         }
     }
 }
@@ -216,7 +224,7 @@ impl NotSentGroups {
         }
         let at = found.unwrap_or_else(|| {
             let at = self.0.partition_point(|group| group.reason <= reason);
-            let owed = reason > Reason::OverLimit;
+            let owed = reason.is_owed();
             self.0
                 .insert(at, Group { reason, cause, advice, owed, messages: 0, named: Vec::new() });
             at

@@ -4,12 +4,14 @@
 use std::borrow::Cow;
 
 use bytesize::ByteSize;
+use foldhash::HashMap;
 use jiff::Timestamp;
 
 use super::not_sent::{Name, NotSent, Reason};
 use super::repair::{Repair, Repaired};
-use super::{Addressed, Depth, DepthError, Depths, Options, Replayer};
-use crate::archive::journal::Destination;
+use super::{Addressed, Depth, DepthError, Depths, Options, Past, Replayer};
+use crate::archive::id::RecordId;
+use crate::archive::journal::{Destination, Journal};
 use crate::archive::record::Record;
 use crate::message::Body;
 use crate::message::framework::{Evidence, HoldBack};
@@ -55,6 +57,8 @@ pub struct Preparer<'a> {
     replayer: &'a Replayer,
     options: &'a Options,
     repair: Repair,
+    /// See [`Journal::by_sent_id`].
+    by_sent_id: HashMap<&'a str, (RecordId, u32)>,
 }
 
 impl Name {
@@ -65,9 +69,18 @@ impl Name {
 }
 
 impl<'a> Preparer<'a> {
-    pub fn new(replayer: &'a Replayer, options: &'a Options) -> anyhow::Result<Self> {
+    pub fn new(
+        replayer: &'a Replayer,
+        options: &'a Options,
+        journal: &'a Journal,
+    ) -> anyhow::Result<Self> {
         options.check()?;
-        Ok(Preparer { replayer, options, repair: Repair::new(options)? })
+        Ok(Preparer {
+            replayer,
+            options,
+            repair: Repair::new(options)?,
+            by_sent_id: journal.by_sent_id(),
+        })
     }
 
     /// Why `--transform` had to be stopped, if it had.
@@ -75,10 +88,15 @@ impl<'a> Preparer<'a> {
         self.repair.failure()
     }
 
-    pub fn prepare<'r>(&'r self, record: &'r Record) -> Result<Outgoing<'r>, NotSent> {
+    /// `sends`: how many replays of it the journal has.
+    pub fn prepare<'r>(&'r self, record: &'r Record, sends: u32) -> Result<Outgoing<'r>, NotSent> {
         let Preparer { replayer, options, .. } = self;
         let source = replayer.source_of(&record.place)?;
-        let mut addressed = replayer.sources[source].address(&replayer.archive, record, options)?;
+        let replay_of =
+            record.message.envelope.sqs().and_then(|it| self.by_sent_id.get(&*it.message_id));
+        let past = Past { sends, replay_of: replay_of.copied() };
+        let mut addressed =
+            replayer.sources[source].address(&replayer.archive, record, past, options)?;
         if addressed.replays >= replayer.max_rounds && !options.force {
             let cause =
                 format!("died again after replay number {} (replay.max_rounds)", addressed.replays);

@@ -9,12 +9,13 @@ use serde::Serialize;
 
 use super::canary::FRESH_RETRIES;
 use super::not_sent::{Name, NotSent, NotSentGroups, Reason};
+use super::order::{FifoGroup, Order};
 use super::outgoing::Preparer;
 use super::repeats::{RepeatedIds, Repeats};
 use super::selection::{Reading, Selection, describe};
 use super::{Addressed, Change, Depth, Options, Replayer, claim, returns};
 use crate::archive::id::RecordId;
-use crate::archive::journal::{self, Destination, IdSet, Journal, Kind, State};
+use crate::archive::journal::{self, Destination, IdSet, Journal, State};
 use crate::archive::record::Record;
 use crate::message::SourceKind;
 use crate::search::{Filter, Search, Uncertainty};
@@ -96,6 +97,8 @@ struct Sendable {
     /// The source, the destination and the group.
     to: (usize, Destination, Option<String>),
     size: u64,
+    /// Its payload lies elsewhere.
+    is_pointer: bool,
     changed: Option<Sample>,
     changes: Vec<Change>,
 }
@@ -162,7 +165,7 @@ impl Replayer {
         progress: impl Fn(u64, u64),
     ) -> anyhow::Result<Plan> {
         // Mistakes in the options come out before the long part.
-        Preparer::new(self, &options)?;
+        Preparer::new(self, &options, &Journal::default())?;
         let selection = describe(filter, options.words());
         let mut plan = Plan { selection, options, ..Plan::default() };
         claim::refresh(&self.archive, &mut plan.journal)?;
@@ -209,7 +212,7 @@ impl Replayer {
             if let Some(not_sent) = unwanted.or(hit.uncertainty.map(NotSent::from)) {
                 return plan.skipped.add(not_sent, Name::from(&hit));
             }
-            if plan.journal.history(&copies).iter().any(|event| event.kind == Kind::Replay) {
+            if plan.journal.sends(&copies) > 0 {
                 replayed.insert(hit.id);
             }
             plan.sources.extend(source);
@@ -222,15 +225,19 @@ impl Replayer {
 
     /// Reads the chosen messages, and keeps those that can be sent.
     fn examine(&self, plan: &mut Plan, progress: impl Fn(u64, u64)) -> anyhow::Result<()> {
-        let preparer = Preparer::new(self, &plan.options)?;
+        let preparer = Preparer::new(self, &plan.options, &plan.journal)?;
         let judge = |record: Record| {
-            let verdict = plan.superseded.check(plan.chosen.copies(&record.id));
-            (Name::of(&record), verdict.and_then(|()| sendable(&preparer, &record)))
+            let copies = plan.chosen.copies(&record.id);
+            let verdict = plan.superseded.check(copies);
+            let verdict =
+                verdict.and_then(|()| sendable(&preparer, &record, plan.journal.sends(copies)));
+            (Name::of(&record), FifoGroup::of(&record), verdict)
         };
+        let mut order = Order::default();
         let limit = plan.options.limit.map_or(u64::MAX, u64::from);
         let mut kept = IdSet::default();
         let mut repeats = Repeats::default();
-        let mut routes = BTreeMap::<_, (u64, u64)>::new();
+        let mut routes = BTreeMap::<_, (u64, u64, u64)>::new();
         let mut changed_by = BTreeMap::<Change, u64>::new();
         let mut done = 0;
         let total = std::mem::take(&mut plan.messages);
@@ -244,22 +251,24 @@ impl Replayer {
                 Reading::Unreadable(name, error) => {
                     plan.skipped.add(Reason::Unreadable.because(error), name)
                 }
-                Reading::Read((name, Err(not_sent))) => plan.skipped.add(not_sent, name),
-                Reading::Read((name, Ok(Sendable { to, size, changed, changes }))) => {
-                    for change in changes.into_iter().sorted().dedup() {
-                        *changed_by.entry(change).or_default() += 1;
+                Reading::Read((name, group, verdict)) => match order.admit(group, verdict) {
+                    Err(not_sent) => plan.skipped.add(not_sent, name),
+                    Ok(Sendable { to, size, is_pointer, changed, changes }) => {
+                        for change in changes.into_iter().sorted().dedup() {
+                            *changed_by.entry(change).or_default() += 1;
+                        }
+                        kept.insert(name.id);
+                        // A Kafka key is meant to repeat.
+                        let is_queue = self.sources[to.0].site().0 == SourceKind::RabbitMq;
+                        repeats.add(name.message_id.filter(|_| is_queue));
+                        let route = routes.entry(to).or_default();
+                        *route = (route.0 + 1, route.1 + size, route.2 + u64::from(is_pointer));
+                        plan.messages += 1;
+                        plan.bytes += size;
+                        plan.transformed += u64::from(changed.is_some());
+                        plan.sample = plan.sample.take().or(changed);
                     }
-                    kept.insert(name.id);
-                    // A Kafka key is meant to repeat.
-                    let is_queue = self.sources[to.0].site().0 == SourceKind::RabbitMq;
-                    repeats.add(name.message_id.filter(|_| is_queue));
-                    let route = routes.entry(to).or_default();
-                    *route = (route.0 + 1, route.1 + size);
-                    plan.messages += 1;
-                    plan.bytes += size;
-                    plan.transformed += u64::from(changed.is_some());
-                    plan.sample = plan.sample.take().or(changed);
-                }
+                },
             }
             done += 1;
             progress(done, total);
@@ -274,7 +283,10 @@ impl Replayer {
         plan.repeated_ids = repeats.finish();
         plan.changes =
             changed_by.into_iter().map(|(change, count)| (change.to_string(), count)).collect();
-        let route = |((source, to, group), (messages, bytes)): ((usize, _, _), _)| {
+        let route = |((source, to, group), (messages, bytes, pointers)): (
+            (usize, _, _),
+            (_, _, u64),
+        )| {
             let (source, vhost) = self.sources[source].site();
             let vhost = vhost.to_owned();
             Route {
@@ -286,7 +298,7 @@ impl Replayer {
                 bytes,
                 depth: None,
                 subscribers: None,
-                warning: None,
+                warning: (pointers > 0).then(|| format!("the payload of {pointers} of these lies in S3, outside the archive; only the pointer is sent, so check that it is still there")),
             }
         };
         plan.routes = routes.into_iter().map(route).collect();
@@ -328,10 +340,13 @@ impl From<Uncertainty> for NotSent {
     }
 }
 
-fn sendable(preparer: &Preparer, record: &Record) -> Result<Sendable, NotSent> {
-    let message = preparer.prepare(record)?;
+fn sendable(preparer: &Preparer, record: &Record, sends: u32) -> Result<Sendable, NotSent> {
+    let message = preparer.prepare(record, sends)?;
+    let body = message.body.now.inline().unwrap_or_default();
+    let is_pointer =
+        message.addressed.envelope.sqs().is_some_and(|it| it.payload_location(body).is_some());
     let changed = message.body.change.map(|(before, after)| Sample::of(record.id, &before, &after));
     let Addressed { to, group, changes, .. } = message.addressed;
     let to = (message.source, to, group);
-    Ok(Sendable { size: message.body.now.size(), to, changed, changes })
+    Ok(Sendable { size: message.body.now.size(), to, is_pointer, changed, changes })
 }

@@ -2,17 +2,22 @@
 
 use std::fmt;
 use std::io::Read;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
+use super::monitor::TICK;
 use super::not_sent::{Name, NotSent};
 use super::{Monitor, Options, Route};
 use crate::archive::Archive;
-use crate::archive::journal::Destination;
+use crate::archive::id::RecordId;
+use crate::archive::journal::{Destination, SentAs};
 use crate::archive::record::Record;
 use crate::message::framework::Frameworks;
 use crate::message::{Body, Envelope, SourceKind};
+
+/// Silence for longer than this is worth telling.
+const SLOW: Duration = Duration::from_secs(3);
 
 pub trait Publish: Send + Sync {
     /// The vhost or the cluster whose messages it can send back.
@@ -23,6 +28,7 @@ pub trait Publish: Send + Sync {
         &self,
         archive: &Archive,
         record: &Record,
+        past: Past,
         options: &Options,
     ) -> Result<Addressed, NotSent>;
 
@@ -31,7 +37,20 @@ pub trait Publish: Send + Sync {
 
     fn depths(&self) -> Box<dyn Depths>;
 
-    fn connect<'a>(&'a self, monitor: &'a Monitor) -> anyhow::Result<Box<dyn Publisher + 'a>>;
+    fn connect<'a>(
+        &'a self,
+        options: &Options,
+        monitor: &'a Monitor,
+    ) -> anyhow::Result<Box<dyn Publisher + 'a>>;
+}
+
+/// What the journal says about a message.
+#[derive(Clone, Copy)]
+pub struct Past {
+    /// How many replays of it are recorded.
+    pub sends: u32,
+    /// If a replay was sent under its message id: the message that it replayed, and its number.
+    pub replay_of: Option<(RecordId, u32)>,
 }
 
 /// A message to send.
@@ -90,11 +109,35 @@ pub trait Publisher {
     fn close(&mut self);
 }
 
+/// Listens until `done`. If that takes long, it says that it waits for `source`.
+pub fn wait_until<P: Publisher>(
+    publisher: &mut P,
+    monitor: &Monitor,
+    source: &str,
+    done: impl Fn(&P) -> bool,
+) -> anyhow::Result<()> {
+    let start = Instant::now();
+    let mut told = false;
+    while !done(publisher) {
+        if start.elapsed() > SLOW && !std::mem::replace(&mut told, true) {
+            monitor.set_waiting(Some(format!("waiting for {source} to confirm")));
+        }
+        publisher.listen(TICK)?;
+    }
+    if told {
+        monitor.set_waiting(None);
+    }
+    Ok(())
+}
+
 /// A message on its way.
 #[derive(Debug)]
 pub struct Sent {
     pub name: Name,
     pub size: u64,
+    pub is_to_topic: bool,
+    /// The publisher sets it if only the source's id can link the message to a second death.
+    pub sent_as: Option<SentAs>,
 }
 
 /// `Ok` only if the source has confirmed that the destination holds the message.
@@ -108,8 +151,9 @@ pub trait Depths {
 pub struct Depth {
     /// Waiting; those that a consumer holds are not counted.
     pub messages: u32,
-    pub consumers: u32,
-    /// Whether the consumers are past all that this replay has sent. Only a log can tell.
+    /// SQS does not count them.
+    pub consumers: Option<u32>,
+    /// Whether the consumers are past all that this replay has sent. RabbitMQ cannot tell.
     #[serde(skip)]
     pub has_taken_ours: Option<bool>,
 }

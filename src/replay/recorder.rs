@@ -6,10 +6,10 @@ use std::time::Duration;
 use anyhow::bail;
 use jiff::{SignedDuration, Timestamp};
 
+use super::Sent;
 use super::monitor::Monitor;
 use crate::archive::Archive;
-use crate::archive::id::RecordId;
-use crate::archive::journal::{Act, Destination, IdSet, LEASE, Part, Steps, merge_parts};
+use crate::archive::journal::{Act, Destination, LEASE, Part, Steps, merge_parts};
 use crate::store::ErrorKind;
 
 /// The most messages that are ever published and not yet recorded: what a crash can repeat.
@@ -54,13 +54,16 @@ impl Recorder {
         Recorder { state: Mutex::new(state), wake: Condvar::new() }
     }
 
-    pub fn confirmed(&self, to: Destination, id: RecordId) {
+    pub fn confirmed(&self, to: Destination, sent: &Sent) {
         let mut state = self.state();
-        let to = Some(to);
-        match state.fresh.iter_mut().find(|part| part.to == to) {
-            Some(part) => part.ids.insert(id),
-            None => state.fresh.push(Part { to, ids: IdSet::from_iter([id]) }),
-        }
+        let (to, topic, id) = (Some(to), sent.is_to_topic, sent.name.id);
+        let known = state.fresh.iter().position(|part| part.to == to && part.topic == topic);
+        let part = match known {
+            Some(at) => &mut state.fresh[at],
+            None => state.fresh.push_mut(Part { to, topic, ..Part::default() }),
+        };
+        part.ids.insert(id);
+        part.sent_as.extend(sent.sent_as.clone().map(|sent_as| (id, sent_as)));
         state.unrecorded += 1;
         if state.unrecorded == STEP_MESSAGES {
             self.wake.notify_one();

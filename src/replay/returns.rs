@@ -1,7 +1,8 @@
 //! Finds the dead letters that are replays which died again.
 //!
 //! Most carry the replay's headers. Some frameworks drop those when they retry, and then the link
-//! is the framework's own id of the job. A `message_id` may be reused, so it proves no link.
+//! is the framework's own id of the job. A `message_id` may be reused, so it proves no link, unless
+//! SQS gave it and the journal recorded it.
 
 use std::collections::{HashMap, HashSet};
 
@@ -34,8 +35,9 @@ pub struct JobReplay {
 }
 
 /// What a dead letter says about where it comes from.
-struct Links {
+struct Links<'a> {
     previous: Option<RecordId>,
+    sqs_id: Option<&'a str>,
     job: Option<(String, JobDeath)>,
 }
 
@@ -44,8 +46,8 @@ struct JobDeath {
     died_at: Timestamp,
 }
 
-impl Links {
-    fn of(record: &Record) -> Self {
+impl<'a> Links<'a> {
+    fn of(record: &'a Record) -> Self {
         let message = &record.message;
         let archived_at = record.archived_at();
         let diagnosis =
@@ -59,7 +61,8 @@ impl Links {
             let queue = diagnosis.origin_queue.as_deref().map(str::to_owned);
             (id.to_owned(), JobDeath { queue, died_at: diagnosis.died_at(archived_at) })
         });
-        Links { previous: previous(diagnosis.properties).or_else(in_envelope), job }
+        let sqs_id = message.envelope.sqs().map(|fields| &*fields.message_id);
+        Links { previous: previous(diagnosis.properties).or_else(in_envelope), sqs_id, job }
     }
 }
 
@@ -82,8 +85,10 @@ pub fn superseded(
     let archived_since = since.checked_sub(CLOCK_SLACK).ok().map(Moment);
     let filter = Filter { archived_since, ..Filter::default() };
     let (mut replayed, mut jobs) = (IdSet::default(), HashMap::<_, Vec<_>>::new());
+    let by_sent_id = journal.by_sent_id();
     let coverage = Search::new(archive, &filter)?.for_each_record(|hit, record| {
-        let Links { previous, job } = Links::of(record);
+        let Links { previous, sqs_id, job } = Links::of(record);
+        let previous = previous.or_else(|| Some(by_sent_id.get(sqs_id?)?.0));
         previous.into_iter().for_each(|id| replayed.insert(id));
         if let Some((id, death)) = job {
             jobs.entry((record.place.vhost.clone(), id))
@@ -121,10 +126,12 @@ impl<'a> Arrivals<'a> {
         Ok(arrivals)
     }
 
-    /// The new dead letters that are replays of `sent`, or of `jobs`, which are by unique id.
+    /// The new dead letters that are replays of `sent`, have a message id in `sent_as`, or are
+    /// replays of `jobs`, which are by unique id.
     pub fn returns_of(
         &mut self,
         sent: &IdSet,
+        sent_as: &HashSet<Box<str>>,
         jobs: &HashMap<String, JobReplay>,
     ) -> Result<Vec<RecordId>, ReadError> {
         let batches = self.unseen()?;
@@ -132,8 +139,9 @@ impl<'a> Arrivals<'a> {
         let read = |key| {
             let mut records = self.archive.read_batch(key)?;
             records.retain(|record| {
-                let Links { previous, job } = Links::of(record);
+                let Links { previous, sqs_id, job } = Links::of(record);
                 previous.is_some_and(|id| sent.contains(id))
+                    || sqs_id.is_some_and(|id| sent_as.contains(id))
                     || job.is_some_and(|(id, death)| {
                         jobs.get(&id).is_some_and(|it| it.led_to(&death))
                     })

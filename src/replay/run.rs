@@ -6,6 +6,7 @@ use anyhow::Context;
 use serde::Serialize;
 
 use super::canary::{Canary, CanaryReport};
+use super::order::{FifoGroup, Order};
 use super::outgoing::Preparer;
 use super::plan::{Plan, settled};
 
@@ -15,7 +16,7 @@ use super::selection::Reading;
 use super::sending::{Pace, Publishers, Sending};
 use super::{Monitor, Replayer, claim};
 
-use crate::archive::journal::{Act, ActId, Destination, Ending, Journal, Kind};
+use crate::archive::journal::{Act, ActId, Delivered, Ending, Journal, Kind};
 use crate::archive::record::Record;
 use crate::store::{ErrorKind, StoreError};
 
@@ -33,8 +34,7 @@ pub struct Summary {
     /// Confirmed by the broker.
     pub sent: u64,
     pub bytes: u64,
-    /// Each with the number of messages that went there.
-    pub destinations: Vec<(Destination, u64)>,
+    pub destinations: Vec<Delivered>,
     /// Tried in vain. They stay open.
     pub failed: NotSentGroups,
     pub skipped: NotSentGroups,
@@ -83,8 +83,8 @@ impl Replayer {
     ) -> anyhow::Result<()> {
         let archive = &self.archive;
         let options = &plan.options;
-        let preparer = Preparer::new(self, options)?;
-        let connect = |&at: &usize| Ok((at, self.sources[at].connect(monitor)?));
+        let preparer = Preparer::new(self, options, &plan.journal)?;
+        let connect = |&at: &usize| Ok((at, self.sources[at].connect(options, monitor)?));
         let publishers =
             Publishers::new(plan.sources.iter().map(connect).collect::<anyhow::Result<_>>()?);
         let canary = options
@@ -131,8 +131,7 @@ impl Replayer {
         act.parts = recorder.into_parts();
         act.planned = summary.planned;
         act.failed = summary.failed.messages();
-        let destinations = act.overview().destinations.into_iter();
-        summary.destinations = destinations.map(|(to, count)| (to.clone(), count)).collect();
+        summary.destinations = act.overview().destinations;
         let ending = match result {
             _ if summary.sent + act.failed == 0 => Ending::Withdrawn,
             Ok(()) => Ending::Finished,
@@ -182,7 +181,8 @@ impl Replayer {
         preparer: &Preparer,
         sending: &mut Sending,
     ) -> anyhow::Result<()> {
-        let take = |reading: Reading<Record>, sending: &mut Sending| {
+        let mut order = Order::default();
+        let mut take = |reading: Reading<Record>, sending: &mut Sending| {
             let record = match reading {
                 Reading::Read(record) => record,
                 Reading::Waiting => return sending.idle(),
@@ -197,7 +197,8 @@ impl Replayer {
                 Some(not_sent) => Err(not_sent),
                 None => plan.superseded.check(copies),
             };
-            match verdict.and_then(|()| preparer.prepare(&record)) {
+            let verdict = verdict.and_then(|()| preparer.prepare(&record, journal.sends(copies)));
+            match order.admit(FifoGroup::of(&record), verdict) {
                 Ok(message) => sending.send(&message, &record.place.dlq),
                 Err(not_sent) => sending.skip(not_sent, Name::of(&record)),
             }

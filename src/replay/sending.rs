@@ -77,7 +77,12 @@ impl Sending<'_> {
         self.wait_for_depth(message)?;
         self.wait_for_rate()?;
         self.wait_for_window()?;
-        let sent = Sent { name: message.name.clone(), size: message.body.now.size() };
+        let sent = Sent {
+            name: message.name.clone(),
+            size: message.body.now.size(),
+            is_to_topic: message.addressed.envelope.kafka().is_some(),
+            sent_as: None,
+        };
         match self.archive.open_body(&message.body.now) {
             Ok(mut body) => self.publishers.current().send(sent, &message.addressed, &mut body)?,
             Err(error) => self.fail(Reason::Unreadable.because(error), sent.name),
@@ -135,9 +140,9 @@ impl Sending<'_> {
                 continue;
             }
             if let Some(canary) = &mut self.canary {
-                canary.confirmed(sent.name.id);
+                canary.confirmed(&sent);
             }
-            self.recorder.confirmed(to, sent.name.id);
+            self.recorder.confirmed(to, &sent);
             self.summary.sent += 1;
             self.summary.bytes += sent.size;
             self.monitor.update(|progress| {

@@ -67,8 +67,8 @@ impl ServiceStatus {
     /// A line for each thing that keeps a queue from draining.
     pub fn complaints(&self) -> Vec<String> {
         let hung = self.unresponsive.then(|| "the daemon's loop does not answer".to_owned());
-        let blind = self.undiscovered.iter().map(|(vhost, error)| {
-            format!("cannot find the queues of vhost {vhost:?}: {}", one_line(error))
+        let blind = self.undiscovered.iter().map(|((source, vhost), error)| {
+            format!("cannot find the queues of {}: {}", locate(*source, vhost), one_line(error))
         });
         let queues = self.watched().filter_map(|(place, queue)| {
             let trouble = self.trouble(place, queue)?;
@@ -83,10 +83,7 @@ impl ServiceStatus {
             let error = error.map(|error| format!(": {}", one_line(error))).unwrap_or_default();
             let Place { vhost, dlq, .. } = place;
             let why = trouble.explanation();
-            let within = match place.source {
-                SourceKind::RabbitMq => format!("vhost {vhost:?}"),
-                source => source.locate(vhost),
-            };
+            let within = locate(place.source, vhost);
             Some(format!("{dlq:?} in {within}: {why}{error}"))
         });
         let crashed = self
@@ -122,10 +119,17 @@ impl ServiceStatus {
 
     fn connection_error(&self, place: &Place) -> Option<&String> {
         self.connections
-            .get(&place.vhost)
+            .get(&(place.source, place.vhost.clone()))
             .filter(|connection| !connection.connected)?
             .error
             .as_ref()
+    }
+}
+
+fn locate(source: SourceKind, vhost: &str) -> String {
+    match source {
+        SourceKind::RabbitMq => source.locate(format_args!("{vhost:?}")),
+        source => source.locate(vhost),
     }
 }
 

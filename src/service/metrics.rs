@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, text};
@@ -12,6 +13,7 @@ use prometheus_client::registry::Registry;
 
 use super::status::{QueueStatus, ServiceStatus};
 use crate::archive::record::Place;
+use crate::message::Site;
 
 const MAX_FINDINGS: usize = 1000;
 
@@ -104,10 +106,13 @@ fn health(page: &mut Page, state: &ServiceStatus) -> fmt::Result {
     });
     page.gauge("queue_trouble", "Why the queue cannot drain.", reasons)?;
 
-    let in_use = |vhost: &String| state.watched().any(|(place, _)| place.vhost == *vhost);
-    let connections = state.connections.iter().filter(|(vhost, _)| in_use(vhost));
-    let connections =
-        connections.map(|(vhost, connection)| (vec![("vhost", &**vhost)], connection));
+    let in_use = |(source, vhost): &Site| {
+        state.watched().any(|(place, _)| (place.source, &place.vhost) == (*source, vhost))
+    };
+    let connections = state.connections.iter().filter(|(site, _)| in_use(site));
+    let connections = connections.map(|((source, vhost), connection)| {
+        (vec![("source", source.name()), ("vhost", &**vhost)], connection)
+    });
     let connected =
         connections.clone().map(|(labels, connection)| (labels, connection.connected.into()));
     page.gauge("broker_connected", "Whether the vhost's connection is up.", connected)?;
@@ -121,7 +126,8 @@ fn health(page: &mut Page, state: &ServiceStatus) -> fmt::Result {
     let findings = state.findings.iter().take(MAX_FINDINGS).map(|found| {
         (vec![("vhost", &*found.vhost), ("queue", &found.queue), ("kind", found.kind.name())], 1)
     });
-    page.gauge("check_finding", "A finding of `dlq-sink check`.", findings)
+    // A topic and a queue can have the same name, in sections of the same name.
+    page.gauge("check_finding", "A finding of `dlq-sink check`.", findings.unique())
 }
 
 fn of(place: &Place) -> Labels<'_> {

@@ -9,7 +9,7 @@ use super::status::SharedStatus;
 use super::{SharedConfig, systemd};
 use crate::archive::record::Place;
 
-use crate::config::{Config, ConfigError, KafkaConfig};
+use crate::config::{Config, ConfigError, KafkaConfig, SqsConfig};
 use crate::drain::Control;
 use crate::source::Discovery;
 
@@ -91,10 +91,15 @@ impl QueueList {
                 .get(name)
                 .is_some_and(|old| old.bootstrap.iter().any(|it| new.bootstrap.contains(it)))
         };
+        let is_same_account = |(name, new): (&String, &SqsConfig)| {
+            let old = running.sqs.get(name);
+            old.is_some_and(|old| (&old.region, &old.endpoint) == (&new.region, &new.endpoint))
+        };
         if !config.kafka.iter().all(is_same_cluster)
+            || !config.sqs.iter().all(is_same_account)
             || config.drains_rabbitmq() && !running.drains_rabbitmq()
         {
-            return Err(config.error("another source or Kafka cluster needs a restart"));
+            return Err(config.error("another source, Kafka cluster or SQS region needs a restart"));
         } else if config.archive.url != running.archive.url {
             return Err(config.error("another broker.url or archive.url needs a restart"));
         } else if config.drains_rabbitmq() {

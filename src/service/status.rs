@@ -13,6 +13,7 @@ use crate::archive::record::Place;
 use crate::check::Finding;
 use crate::drain::{Cause, Notice, Status, Wait};
 use crate::message::amqp::death::known_reason;
+use crate::message::{Site, SourceKind};
 
 /// Any publisher can write an `x-death`, so neither its queues nor its reasons can be trusted to
 /// be few.
@@ -29,15 +30,15 @@ pub struct SharedStatus(Arc<Mutex<ServiceStatus>>);
 #[derive(Clone)]
 pub struct ServiceStatus {
     pub queues: BTreeMap<Place, QueueStatus>,
-    pub connections: BTreeMap<String, ConnectionStatus>,
+    pub connections: BTreeMap<Site, ConnectionStatus>,
     pub store_error: Option<String>,
     pub write_seconds: Histogram,
     pub write_errors: u64,
     pub spool_errors: u64,
     /// Whether each piece of background work succeeded last time.
     pub tasks: BTreeMap<String, bool>,
-    /// By vhost: why its patterns have never been matched.
-    pub undiscovered: BTreeMap<String, String>,
+    /// Why the patterns of a vhost or section have never been matched.
+    pub undiscovered: BTreeMap<Site, String>,
     pub findings: Arc<[Finding]>,
     pub backlog: Arc<Backlog>,
     pub unresponsive: bool,
@@ -135,9 +136,9 @@ impl Default for ServiceStatus {
 impl ServiceStatus {
     pub fn observe(&mut self, notice: &Notice) {
         match *notice {
-            Notice::Connected { vhost, .. } => self.connection(vhost).connected = true,
-            Notice::Disconnected { vhost, address, error, .. } => {
-                let connection = self.connection(vhost);
+            Notice::Connected { source, vhost } => self.connection(source, vhost).connected = true,
+            Notice::Disconnected { source, vhost, address, error, .. } => {
+                let connection = self.connection(source, vhost);
                 connection.connected = false;
                 connection.error = Some(format!("{address}: {error}"));
                 connection.failures += 1;
@@ -146,7 +147,7 @@ impl ServiceStatus {
                 self.queue(place).error = Some(error.to_owned())
             }
             Notice::Watched { place, watched, status } => {
-                self.connection(&place.vhost);
+                self.connection(place.source, &place.vhost);
                 let queue = self.queue(place);
                 queue.watched = watched;
                 queue.status = status;
@@ -222,8 +223,8 @@ impl ServiceStatus {
         self.causes += archived.len() - known;
     }
 
-    fn connection(&mut self, vhost: &str) -> &mut ConnectionStatus {
-        self.connections.entry(vhost.to_owned()).or_default()
+    fn connection(&mut self, source: SourceKind, vhost: &str) -> &mut ConnectionStatus {
+        self.connections.entry((source, vhost.to_owned())).or_default()
     }
 
     fn queue(&mut self, place: &Place) -> &mut QueueStatus {

@@ -20,7 +20,7 @@ pub fn start(
     latest: &SharedConfig,
     service: &SharedStatus,
 ) -> anyhow::Result<Indexing> {
-    if !config.kafka.is_empty() || !config.broker()?.management_urls.is_empty() {
+    if config.has_sections() || !config.broker()?.management_urls.is_empty() {
         let latest = latest.clone();
         repeat("check", config.check.interval, service, move |service| {
             examine(&latest.get(), service)

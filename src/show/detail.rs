@@ -11,7 +11,7 @@ use crate::archive::view::View;
 use crate::message::amqp::death::{Death, from_unix_seconds};
 use crate::message::diagnosis::Diagnosis;
 use crate::message::framework::holds_stack_trace;
-use crate::message::{SourceKind, lossy_prefix};
+use crate::message::{SourceKind, lossy_prefix, sqs};
 
 use crate::message::amqp::table::Value;
 use crate::message::amqp::wire::MAX_SHORT_BYTES;
@@ -25,6 +25,8 @@ pub struct Detail<'a> {
     pub dlq: &'a str,
     pub archived_at: Timestamp,
     pub size: u64,
+    #[serde(skip)]
+    of_sqs: Option<&'a sqs::Fields>,
     /// Only for Kafka.
     key: Option<Cow<'a, str>>,
     pub cause: String,
@@ -60,6 +62,7 @@ impl<'a> Detail<'a> {
         Detail {
             id: record.id,
             source: record.place.source,
+            of_sqs: record.message.envelope.sqs(),
             key: record
                 .message
                 .envelope
@@ -84,8 +87,8 @@ impl<'a> Detail<'a> {
         }
     }
 
-    /// The basic properties that are set, by their names in a record.
-    pub fn properties(&self) -> Vec<(&'static str, String)> {
+    /// The basic properties that are set, by their names in a record, and SQS's system attributes.
+    pub fn properties(&self) -> Vec<(&str, String)> {
         let view = &self.view;
         let texts = [
             if self.key.is_some() { ("key", &self.key) } else { ("message_id", &view.message_id) },
@@ -113,10 +116,12 @@ impl<'a> Detail<'a> {
                 ("schema_id", kafka.schema_id.clone()),
             ]
         });
+        let of_sqs = self.of_sqs.iter().flat_map(|fields| &fields.system_attributes);
         let all = texts.map(|(name, text)| (name, text.as_deref().map(str::to_owned)));
         all.into_iter()
             .chain(others)
             .chain(of_kafka)
+            .chain(of_sqs.map(|(name, value)| (&**name, Some(value.clone()))))
             .filter_map(|(name, value)| Some((name, value?)))
             .collect()
     }
@@ -190,7 +195,15 @@ fn caveats(record: &Record, diagnosis: &Diagnosis, view: &View) -> Vec<String> {
     let headers = diagnosis.properties.headers().entries().count();
     let shown = view.headers.len() + usize::from(!diagnosis.deaths.is_empty());
     let position = record.message.envelope.kafka().map(|envelope| &envelope.position);
+    let payload = view.sqs.as_ref().and_then(|it| it.payload_location.as_deref());
     let caveats = [
+        (
+            payload.is_some(),
+            format!(
+                "The body is only a pointer. The payload is not archived, and lies at {}",
+                payload.unwrap_or_default()
+            ),
+        ),
         (diagnosis.signature.is_none(), "Its properties make no sense, so none are shown.".into()),
         (
             position.is_some_and(|it| it.null_value),

@@ -2,25 +2,28 @@
 
 use std::ops::Range;
 
-use super::{kafka, rabbitmq};
+use super::{kafka, rabbitmq, sqs};
 use crate::drain::Received;
 use crate::drain::machine::{BatchId, Flow, FlowContext, Pipeline, Status};
 
 pub enum AnyFlow {
     RabbitMq(Box<rabbitmq::consume::QueueFlow<Received>>),
     Kafka(Box<kafka::consume::TopicFlow<Received>>),
+    Sqs(Box<sqs::consume::QueueFlow<Received>>),
 }
 
 #[expect(clippy::large_enum_variant, reason = "a box would cost an allocation for each message")]
 pub enum Event {
     RabbitMq(rabbitmq::consume::Event<Received>),
     Kafka(kafka::consume::Event<Received>),
+    Sqs(sqs::consume::Event<Received>),
 }
 
 #[derive(Debug)]
 pub enum Command {
     RabbitMq(rabbitmq::consume::Command),
     Kafka(kafka::consume::Command),
+    Sqs(sqs::consume::Command),
 }
 
 macro_rules! wraps {
@@ -35,14 +38,17 @@ macro_rules! wraps {
 
 wraps!(Event::RabbitMq, rabbitmq::consume::Event<Received>);
 wraps!(Event::Kafka, kafka::consume::Event<Received>);
+wraps!(Event::Sqs, sqs::consume::Event<Received>);
 wraps!(Command::RabbitMq, rabbitmq::consume::Command);
 wraps!(Command::Kafka, kafka::consume::Command);
+wraps!(Command::Sqs, sqs::consume::Command);
 
 macro_rules! dispatch {
     ($any:ident . $($call:tt)*) => {
         match $any {
             AnyFlow::RabbitMq(flow) => flow.$($call)*,
             AnyFlow::Kafka(flow) => flow.$($call)*,
+            AnyFlow::Sqs(flow) => flow.$($call)*,
         }
     };
 }
@@ -61,6 +67,7 @@ impl Flow for AnyFlow {
         match (self, event) {
             (AnyFlow::RabbitMq(flow), Event::RabbitMq(event)) => flow.handle(event, pipeline, cx),
             (AnyFlow::Kafka(flow), Event::Kafka(event)) => flow.handle(event, pipeline, cx),
+            (AnyFlow::Sqs(flow), Event::Sqs(event)) => flow.handle(event, pipeline, cx),
             _ => unreachable!("a source speaks only of its own queues"),
         }
     }

@@ -4,18 +4,18 @@ use std::io;
 
 use crossbeam_channel::Select;
 
-use super::{AnyFlow, Command, kafka, rabbitmq};
+use super::{AnyFlow, Command, kafka, rabbitmq, sqs};
 use crate::archive::record::Place;
 use crate::config::Config;
 use crate::drain::machine::QueueId;
 use crate::drain::{self, Source};
-use crate::message::SourceKind;
+use crate::message::{Site, SourceKind};
 
 type Core<'a> = drain::Core<'a, AnyFlow>;
 type Consumer = Box<dyn Source<Flow = AnyFlow>>;
 
-/// Each with the name of its `[kafka.NAME]` section. RabbitMQ's has none, and serves all vhosts.
-pub struct Consumers(Vec<(Option<String>, Consumer)>);
+/// Each with its section. RabbitMQ's has none, and serves all vhosts.
+pub struct Consumers(Vec<(Option<Site>, Consumer)>);
 
 impl Consumers {
     /// Makes no connection yet.
@@ -26,16 +26,22 @@ impl Consumers {
         }
         for cluster in kafka::Cluster::all(config)? {
             all.push((
-                Some(cluster.name.clone()),
+                Some((SourceKind::Kafka, cluster.name.clone())),
                 Box::new(kafka::consume::Consumer::new(cluster)),
             ));
+        }
+        for account in sqs::Account::all(config) {
+            let section = (SourceKind::Sqs, account.name.clone());
+            all.push((Some(section), Box::new(sqs::consume::Consumer::new(account))));
         }
         Ok(Consumers(all))
     }
 
     fn position(&self, place: &Place) -> Option<usize> {
-        let section = (place.source == SourceKind::Kafka).then_some(&place.vhost);
-        self.0.iter().position(|(name, _)| name.as_ref() == section)
+        self.0.iter().position(|(section, _)| match section {
+            Some((source, name)) => (*source, name) == (place.source, &place.vhost),
+            None => place.source == SourceKind::RabbitMq,
+        })
     }
 
     fn of(&mut self, id: QueueId, core: &Core) -> Option<&mut Consumer> {

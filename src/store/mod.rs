@@ -3,7 +3,7 @@
 mod directory;
 mod s3;
 
-pub use s3::aws_credentials;
+pub use s3::{aws_credentials, aws_settings, why_unsent};
 
 use std::io::Read;
 use std::ops::Range;

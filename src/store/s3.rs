@@ -102,31 +102,11 @@ impl S3 {
     {
         match error.raw_response() {
             Some(response) => refusal(response.status().as_u16(), error, permission),
-            None => Fault { kind: ErrorKind::Transient, cause: self.why_unsent(error) },
+            None => Fault {
+                kind: ErrorKind::Transient,
+                cause: why_unsent(error, &self.first_credentials_error),
+            },
         }
-    }
-
-    fn why_unsent(&self, error: &dyn Error) -> String {
-        let causes = std::iter::successors(error.source(), |&cause| cause.source());
-        let causes: Vec<_> = causes.map(ToString::to_string).collect();
-        let last = causes.last().cloned().unwrap_or_else(|| error.to_string());
-        let mut lines = last.lines().map(|line| line.trim().trim_end_matches([':', '.']));
-        let mut cause = lines.next().unwrap_or_default().to_owned();
-        if !causes.iter().any(|cause| cause.contains("credential")) {
-            return cause;
-        }
-        // The chain gives a line for each provider. Only the profile's can be a mistake of the user's.
-        if let Some(profile) = lines.find(|line| line.contains("Profile:")) {
-            cause = format!("no credentials were found ({profile})");
-        }
-        if cause.contains("already taken") {
-            cause = self.first_credentials_error.get().cloned().unwrap_or(cause);
-        } else {
-            let _ = self.first_credentials_error.set(cause.clone());
-        }
-        format!(
-            "{cause}; use `aws login`, AWS_PROFILE, a role, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
-        )
     }
 
     async fn upload(&self, key: &str, content: Content<'_>) -> Result<(), Fault> {
@@ -225,6 +205,31 @@ impl Backend for S3 {
     }
 }
 
+/// Why a request to AWS got no reply. The SDK says what is wrong with a profile only once, so
+/// `first_credentials_error` keeps that.
+pub fn why_unsent(error: &dyn Error, first_credentials_error: &OnceLock<String>) -> String {
+    let causes = std::iter::successors(error.source(), |&cause| cause.source());
+    let causes: Vec<_> = causes.map(ToString::to_string).collect();
+    let last = causes.last().cloned().unwrap_or_else(|| error.to_string());
+    let mut lines = last.lines().map(|line| line.trim().trim_end_matches([':', '.']));
+    let mut cause = lines.next().unwrap_or_default().to_owned();
+    if !causes.iter().any(|cause| cause.contains("credential")) {
+        return cause;
+    }
+    // The chain gives a line for each provider. Only the profile's can be a mistake of the user's.
+    if let Some(profile) = lines.find(|line| line.contains("Profile:")) {
+        cause = format!("no credentials were found ({profile})");
+    }
+    if cause.contains("already taken") {
+        cause = first_credentials_error.get().cloned().unwrap_or(cause);
+    } else {
+        let _ = first_credentials_error.set(cause.clone());
+    }
+    format!(
+        "{cause}; use `aws login`, AWS_PROFILE, a role, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+    )
+}
+
 /// From the standard chain, for another service than S3.
 pub fn aws_credentials(region: &str) -> anyhow::Result<Credentials> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -248,16 +253,21 @@ fn loader() -> aws_config::ConfigLoader {
     aws_config::defaults(BehaviorVersion::latest()).http_client(http)
 }
 
-async fn client(config: &ArchiveConfig) -> Client {
-    let region = RegionProviderChain::first_try(config.region.clone().map(Region::new));
+/// The credentials, the region and the HTTP client, for any service.
+pub async fn aws_settings(region: Option<String>, endpoint: Option<&str>) -> aws_config::SdkConfig {
+    let region = RegionProviderChain::first_try(region.map(Region::new));
     // The default chain ends at the EC2 metadata service, which knows nothing of other stores.
-    let region = match config.endpoint {
+    let region = match endpoint {
         None => region.or_default_provider(),
         Some(_) => region
             .or_else(EnvironmentVariableRegionProvider::new())
             .or_else(ProfileFileRegionProvider::new()),
     };
-    let shared = loader().region(region.or_else("us-east-1")).load().await;
+    loader().region(region.or_else("us-east-1")).load().await
+}
+
+async fn client(config: &ArchiveConfig) -> Client {
+    let shared = aws_settings(config.region.clone(), config.endpoint.as_deref()).await;
     let mut builder = aws_sdk_s3::config::Builder::from(&shared)
         .retry_config(RetryConfig::disabled())
         .timeout_config(TimeoutConfig::builder().connect_timeout(CONNECT_TIMEOUT).build())

@@ -26,12 +26,12 @@ pub fn describe(config: &Config, dlqs: impl Iterator<Item = (String, String)>) -
     let mut depths: Depths = dlqs.map(|queue| (queue, None)).collect();
     depths.extend(drained.map(|queue| ((queue.vhost.clone(), queue.name.clone()), queue.messages)));
     let broker = config.broker().ok();
-    let has_kafka = !config.kafka.is_empty();
-    let has_source = broker.is_some() || has_kafka;
+    let has_sections = config.has_sections();
+    let has_source = broker.is_some() || has_sections;
     let trouble = has_source.then(|| ask_each_queue(config, &mut depths).err()).flatten();
     Reply::json(&json!({
         "has_broker": has_source,
-        "has_management": has_kafka || broker.is_some_and(|broker| !broker.management_urls.is_empty()),
+        "has_management": has_sections || broker.is_some_and(|broker| !broker.management_urls.is_empty()),
         "queues": Vec::from_iter(depths.iter().map(|((vhost, dlq), depth)| {
             json!({"vhost": vhost, "dlq": dlq, "depth": depth})
         })),
@@ -44,7 +44,7 @@ pub fn describe(config: &Config, dlqs: impl Iterator<Item = (String, String)>) -
 /// Asking the queue itself is fresher than the management API, and works without it.
 fn ask_each_queue(config: &Config, depths: &mut Depths) -> Result<(), String> {
     let sources = source::publishing(config).map_err(|error| error.to_string())?;
-    // The survey has already asked Kafka for each lag.
+    // The survey has already asked Kafka and SQS.
     let Some(broker) = sources.iter().find(|it| it.site().0 == SourceKind::RabbitMq) else {
         return Ok(());
     };

@@ -33,6 +33,9 @@ fn both_examples_load_and_the_full_one_shows_the_real_defaults() {
     };
     assert_eq!(defaults(&minimal), defaults(&full));
     assert_eq!(full.broker().unwrap().urls.len(), 2);
+    let times =
+        |config: &Config| (config.sqs["main"].visibility_timeout, config.sqs["main"].empty_after);
+    assert_eq!(times(&load(&format!("{GOOD}[sqs.main]"))), times(&full));
 }
 
 #[test]

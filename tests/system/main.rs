@@ -13,6 +13,7 @@ mod reporting;
 mod searching;
 mod security;
 mod service;
+mod sqs;
 mod store_faults;
 mod stores;
 mod support;

@@ -6,7 +6,7 @@ use std::ops::Range;
 use dlq_sink::archive::Archive;
 
 use rig::wire::{Client, Field, Letter};
-use rig::{Broker, Daemon, ObjectStore, Proxy, Sink, noise, unique, wait_for};
+use rig::{Broker, Daemon, ObjectStore, Proxy, Ran, Sink, noise, unique, wait_for};
 
 pub const MIB: usize = 1 << 20;
 pub const MEMORY_LIMIT: u64 = 64_000_000;
@@ -22,6 +22,24 @@ pub fn archive_of(sink: &Sink) -> Archive {
 
 pub fn archive_at(folder: &std::path::Path) -> Archive {
     Archive::open(&serde_json::from_value(serde_json::json!({"url": folder})).unwrap()).unwrap()
+}
+
+/// For a test's fixture that has a sink.
+pub trait Replaying {
+    fn sink(&self) -> &Sink;
+
+    fn replay(&self, arguments: &[&str]) -> Ran {
+        self.sink().run(&[&["replay", "--yes"], arguments].concat())
+    }
+
+    /// The reason and the text of the one group that a replay holds back.
+    #[track_caller]
+    fn held_back(&self, arguments: &[&str]) -> (String, String) {
+        let summary =
+            self.replay(&[arguments, &["--json"]].concat()).exits(2).json_lines().remove(0);
+        let [group] = &summary["skipped"].as_array().unwrap()[..] else { panic!("{summary}") };
+        (group["reason"].as_str().unwrap().into(), format!("{} {}", group["cause"], group["mend"]))
+    }
 }
 
 /// A new dead-letter queue.

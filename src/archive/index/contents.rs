@@ -1,17 +1,28 @@
 //! A block's copy of its records: the exact bytes with no JSON around them, which is what makes
 //! scanning it several times as fast as scanning the batches.
 
+use std::borrow::Cow;
 use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
 
 use super::section::{Section, pack, put, take};
 use crate::archive::id::RecordId;
 use crate::archive::record::{Delivery, Place, Record};
 use crate::message::amqp::wire::{Cursor, put_long};
 use crate::message::fingerprint::Fingerprint;
-use crate::message::{Blob, Body, Envelope, Message, amqp, kafka};
+use crate::message::{Blob, Body, Envelope, Message, amqp, kafka, sqs};
 
 /// A frame is searched while it is still in the processor's cache.
 const FRAME_BYTES: usize = 256 << 10;
+
+/// Which envelope a record has, with the part of it that is not among its byte strings.
+#[derive(Serialize, Deserialize)]
+enum Kind<'a> {
+    Amqp,
+    Kafka(Cow<'a, kafka::Position>),
+    Sqs(Cow<'a, sqs::Fields>),
+}
 
 #[derive(Default)]
 pub struct ContentsBuilder {
@@ -26,14 +37,14 @@ impl ContentsBuilder {
             Body::Object(blob) => (&[][..], Some(blob)),
         };
         put_delivery(&mut self.frame, delivery);
-        let kafka = message.envelope.kafka();
+        let (kind, fields) = match &message.envelope {
+            Envelope::Amqp(it) => (Kind::Amqp, &it.properties[..]),
+            Envelope::Kafka(it) => (Kind::Kafka(Cow::Borrowed(&it.position)), &it.fields.0[..]),
+            Envelope::Sqs(it) => (Kind::Sqs(Cow::Borrowed(&it.fields)), &[][..]),
+        };
         let objects = (message.envelope.blob(), body_object);
-        put(
-            &mut self.frame,
-            &(place.names(), uninterpreted, objects, kafka.map(|it| &it.position)),
-        );
+        put(&mut self.frame, &(place.names(), uninterpreted, objects, kind));
         let [exchange, routing_key] = message.envelope.route();
-        let fields = kafka.map_or(message.envelope.encoded(), |it| &it.fields.0);
         for bytes in [exchange, routing_key, fields, body] {
             put_long(&mut self.frame, bytes);
         }
@@ -64,7 +75,7 @@ impl Decoder {
             None => (None, None, Message::default()),
         };
         let delivery = take_delivery(frame, session)?;
-        let (names, uninterpreted, objects, position): ([&str; 3], _, (_, Option<Blob>), _) =
+        let (names, uninterpreted, objects, kind): ([&str; 3], _, (_, Option<Blob>), _) =
             take(frame)?;
 
         let mut body = match std::mem::take(&mut message.body) {
@@ -74,16 +85,17 @@ impl Decoder {
         let mut input = Cursor(frame);
         let mut amqp = match message.envelope {
             Envelope::Amqp(envelope) => envelope,
-            Envelope::Kafka(_) => amqp::Envelope::default(),
+            _ => amqp::Envelope::default(),
         };
         for bytes in [&mut amqp.exchange, &mut amqp.routing_key, &mut amqp.properties, &mut body] {
             input.long()?.clone_into(bytes);
         }
         *frame = input.0;
-        message.envelope = match position {
-            None => Envelope::Amqp(amqp::Envelope { properties_object: objects.0, ..amqp }),
-            Some(position) => Envelope::Kafka(kafka::Envelope::new(
-                position,
+        message.envelope = match kind {
+            Kind::Sqs(fields) => Envelope::Sqs(sqs::Envelope::new(fields.into_owned())),
+            Kind::Amqp => Envelope::Amqp(amqp::Envelope { properties_object: objects.0, ..amqp }),
+            Kind::Kafka(position) => Envelope::Kafka(kafka::Envelope::new(
+                position.into_owned(),
                 kafka::Fields(amqp.properties),
                 objects.0,
             )),

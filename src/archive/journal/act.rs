@@ -1,5 +1,6 @@
 //! An act: one replay, dismissal or reopening, as it is stored.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use jiff::{SignedDuration, Timestamp};
@@ -32,12 +33,26 @@ pub enum Destination {
 }
 
 /// The messages that an act treated alike.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Part {
     /// `None` unless it is a replay.
     pub to: Option<Destination>,
+    /// The queue in `to` is a Kafka topic.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub topic: bool,
     pub ids: IdSet,
+    /// Only for the messages that had no room for a replay's headers.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub sent_as: BTreeMap<RecordId, SentAs>,
 }
+
+/// The message id that the source gave a replay, and which replay of its chain that was, from 1.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SentAs(pub Box<str>, pub u32);
+
+/// A destination, how many messages went there, and whether it is a topic.
+#[derive(Clone, Debug, Serialize)]
+pub struct Delivered(pub Destination, pub u64, #[serde(skip)] pub bool);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -123,8 +138,7 @@ pub struct Overview<'a> {
     pub failed: u64,
     pub not_sent: &'a [Unsent],
     pub stopped: Option<&'a str>,
-    /// Each with the number of messages that went there.
-    pub destinations: Vec<(&'a Destination, u64)>,
+    pub destinations: Vec<Delivered>,
 }
 
 impl Act {
@@ -139,7 +153,10 @@ impl Act {
     }
 
     pub fn overview(&self) -> Overview<'_> {
-        let sent = self.parts.iter().filter_map(|part| Some((part.to.as_ref()?, part.ids.len())));
+        let sent = self
+            .parts
+            .iter()
+            .filter_map(|part| Some(Delivered(part.to.clone()?, part.ids.len(), part.topic)));
         Overview {
             id: self.id,
             kind: self.kind,
@@ -162,9 +179,21 @@ impl Act {
 /// Keeps one part for each destination.
 pub fn merge_parts(into: &mut Vec<Part>, parts: &[Part]) {
     for part in parts {
-        match into.iter_mut().find(|known| known.to == part.to) {
-            Some(known) => known.ids.merge(&part.ids),
+        match into.iter_mut().find(|known| (&known.to, known.topic) == (&part.to, part.topic)) {
+            Some(known) => {
+                known.ids.merge(&part.ids);
+                known.sent_as.extend(part.sent_as.clone());
+            }
             None => into.push(part.clone()),
+        }
+    }
+}
+
+impl Destination {
+    pub fn describe(&self, is_topic: bool) -> String {
+        match self {
+            Destination::Queue(name) if is_topic => format!("topic {name}"),
+            _ => self.to_string(),
         }
     }
 }

@@ -17,7 +17,8 @@ use serde::{Deserialize, Serialize};
 use super::ReadError;
 use super::id::{BatchName, RecordId};
 pub use act::{
-    Act, ActId, Destination, Ending, Kind, LEASE, Overview, Part, Status, Unsent, merge_parts,
+    Act, ActId, Delivered, Destination, Ending, Kind, LEASE, Overview, Part, SentAs, Status,
+    Unsent, merge_parts,
 };
 pub use filter::ActFilter;
 pub use ids::IdSet;
@@ -49,6 +50,8 @@ pub struct Event<'a> {
     pub at: Timestamp,
     /// Where a replay sent it.
     pub to: Option<&'a Destination>,
+    #[serde(skip)]
+    pub is_topic: bool,
     pub note: Option<&'a str>,
 }
 
@@ -116,10 +119,22 @@ impl Journal {
                 by: &act.by,
                 at: act.at,
                 to: act.parts[part as usize].to.as_ref(),
+                is_topic: act.parts[part as usize].topic,
                 note: act.note.as_deref(),
             }
         });
         events.collect()
+    }
+
+    /// How many replays of the message are recorded.
+    pub fn sends(&self, copies: &[RecordId]) -> u32 {
+        self.history(copies).iter().filter(|event| event.kind == Kind::Replay).count() as u32
+    }
+
+    /// By the message id in each [`SentAs`]: the message that was sent, and the number of that replay.
+    pub fn by_sent_id(&self) -> HashMap<&str, (RecordId, u32)> {
+        let all = self.acts.iter().flat_map(|act| &act.parts).flat_map(|part| &part.sent_as);
+        all.map(|(&id, SentAs(message_id, replays))| (&**message_id, (id, *replays))).collect()
     }
 
     /// Whether one of `acts` handled the message.

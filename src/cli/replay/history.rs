@@ -38,8 +38,7 @@ fn describe(act: &Overview) -> Vec<String> {
         format!("{:.0}  {}  {} {done}{status}", act.at, act.id, act.by),
         format!("    selection: {}", act.selection),
     ];
-    let sent = act.destinations.iter();
-    lines.extend(sent.map(|(to, number)| went(to, *number)));
+    lines.extend(act.destinations.iter().map(went));
     lines.extend((act.failed > 0).then(|| format!("    {} failed", HumanCount(act.failed))));
     let left = |it: &Unsent| format!("    {} not sent: {}", HumanCount(it.messages), it.why);
     lines.extend(act.not_sent.iter().map(left));

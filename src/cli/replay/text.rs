@@ -4,7 +4,7 @@ use bytesize::ByteSize;
 use indicatif::HumanCount;
 use itertools::Itertools;
 
-use crate::archive::journal::Destination;
+use crate::archive::journal::Delivered;
 use crate::cli::terminal::count;
 use crate::message::SourceKind;
 use crate::replay::{Name, NotSentGroups, Plan, Progress, Reason, Route, Summary, WINDOW};
@@ -61,8 +61,9 @@ pub fn plan(plan: &Plan) -> Vec<String> {
 
 fn route(route: &Route) -> impl Iterator<Item = String> {
     let now = route.depth.map_or_else(String::new, |depth| {
-        let consumers = count(depth.consumers.into(), "consumer", "consumers");
-        format!(" (now {} deep, {consumers})", HumanCount(depth.messages.into()))
+        let deep = format!("{} deep", HumanCount(depth.messages.into()));
+        let consumers = depth.consumers.map(|it| count(it.into(), "consumer", "consumers"));
+        format!(" (now {})", [deep].into_iter().chain(consumers).join(", "))
     });
     let number = HumanCount(route.messages).to_string();
     let size = ByteSize(route.bytes).to_string();
@@ -73,15 +74,13 @@ fn route(route: &Route) -> impl Iterator<Item = String> {
             SourceKind::RabbitMq => {
                 format!("{:24}each of these gets a copy if its binding matches: {named}", "")
             }
-            SourceKind::Kafka => format!("{:24}read by: {named}", ""),
+            _ => format!("{:24}read by: {named}", ""),
         }
     });
-    let to = match (&route.to, route.source) {
-        (Destination::Queue(topic), SourceKind::Kafka) => {
-            format!("topic {topic} in kafka.{}", route.vhost)
-        }
-        (to, _) => to.to_string(),
-    };
+    let mut to = route.to.describe(route.source == SourceKind::Kafka);
+    if route.source != SourceKind::RabbitMq {
+        to = format!("{to} in {}", route.source.locate(&route.vhost));
+    }
     let line = format!("{number:>11} {size:>10}  to {to}{now}");
     std::iter::once(line).chain(subscribers).chain(warning)
 }
@@ -136,7 +135,7 @@ pub fn summary(summary: &Summary, again: bool) -> Vec<String> {
         _ if has(&summary.failed, Reason::Unconfirmed) => "Nothing was confirmed.".to_owned(),
         _ => "Nothing was sent.".to_owned(),
     });
-    lines.extend(summary.destinations.iter().map(|(to, number)| went(to, *number)));
+    lines.extend(summary.destinations.iter().map(went));
     if summary.remaining > 0 {
         let how = if summary.cancelled { "Cancelled" } else { "Stopped" };
         let left = summary.remaining;
@@ -155,6 +154,6 @@ fn has(groups: &NotSentGroups, reason: Reason) -> bool {
     groups.groups().iter().any(|group| group.reason == reason)
 }
 
-pub fn went(to: &Destination, number: u64) -> String {
-    format!("    {} to {to}", HumanCount(number))
+pub fn went(Delivered(to, number, is_topic): &Delivered) -> String {
+    format!("    {} to {}", HumanCount(*number), to.describe(*is_topic))
 }

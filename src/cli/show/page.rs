@@ -8,6 +8,7 @@ use itertools::Itertools;
 
 use crate::archive::journal::{Event, Kind};
 use crate::cli::terminal::{count, printable};
+use crate::message::SourceKind;
 use crate::show::detail::{Detail, Hop};
 use crate::show::message_state::MessageState;
 use crate::show::preview::{Format, Preview};
@@ -45,7 +46,7 @@ impl<W: Write> Page<W> {
         ])?;
         self.section("Note", detail.caveats.iter().map(|caveat| vec![caveat.clone()]))?;
         let arrival = route(
-            view.kafka.is_none().then_some(&view.exchange),
+            (detail.source == SourceKind::RabbitMq).then_some(&view.exchange),
             Some(&view.routing_key),
             Some(detail.dlq),
         );
@@ -167,7 +168,7 @@ fn event(event: &Event) -> Vec<String> {
         Kind::Dismiss => "dismissed",
         Kind::Reopen => "reopened",
     };
-    let to = event.to.map(|to| format!(" to {to}")).unwrap_or_default();
+    let to = event.to.map(|to| format!(" to {}", to.describe(event.is_topic))).unwrap_or_default();
     let note = event.note.map(|note| format!(": {note}")).unwrap_or_default();
     vec![format!("{:.0}", event.at), format!("{verb}{to} by {}{note}", event.by)]
 }

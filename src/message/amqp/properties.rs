@@ -1,7 +1,7 @@
 //! The basic properties of a content header.
 
 use super::table::Table;
-use super::wire::{Cursor, put_long, put_short};
+use super::wire::{Cursor, MAX_SHORT_BYTES, put_long, put_short};
 
 pub const CONTENT_TYPE_FLAG: u16 = 1 << 15;
 pub const CONTENT_ENCODING_FLAG: u16 = 1 << 14;
@@ -27,6 +27,21 @@ pub struct Properties<'a> {
 }
 
 impl<'a> Properties<'a> {
+    /// For a source that has only headers: takes a header that stands for a property by convention.
+    pub fn adopt_header(&mut self, name: &[u8], value: Option<&'a [u8]>) {
+        let is = |known: &[&str]| known.iter().any(|it| name.eq_ignore_ascii_case(it.as_bytes()));
+        let short = value.filter(|value| value.len() <= MAX_SHORT_BYTES);
+        if is(&["content-type", "contentType"]) {
+            // Spring writes it as a JSON string.
+            let unquoted = |text: &'a [u8]| text.strip_prefix(b"\"")?.strip_suffix(b"\"");
+            self.content_type = short.map(|text| unquoted(text).unwrap_or(text));
+        } else if is(&["content-encoding", "contentEncoding"]) {
+            self.content_encoding = short;
+        } else if is(&["__TypeId__", "ce_type"]) {
+            self.kind = short;
+        }
+    }
+
     /// `None` unless `encode` would give `encoded` back.
     pub fn parse(encoded: &'a [u8]) -> Option<Self> {
         let mut input = Cursor(encoded);

@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use crate::message::amqp::properties::Properties;
 use crate::message::amqp::table::Value;
-use crate::message::{Envelope, SourceKind};
+use crate::message::{Envelope, SourceKind, sqs};
 
 pub struct Evidence<'a> {
     pub properties: Properties<'a>,
@@ -18,6 +18,7 @@ pub struct Evidence<'a> {
     /// Empty if the body is too large for a record.
     pub body: &'a [u8],
     pub source: SourceKind,
+    pub sqs: Option<&'a sqs::Fields>,
     pub dlq: &'a str,
     /// With which it came into the DLQ.
     pub exchange: &'a [u8],
@@ -34,6 +35,7 @@ impl<'a> Evidence<'a> {
             headers,
             body,
             source: SourceKind::RabbitMq,
+            sqs: None,
             dlq: "",
             exchange: &[],
             routing_key: &[],
@@ -42,7 +44,13 @@ impl<'a> Evidence<'a> {
 
     pub fn in_dlq(self, dlq: &'a str, envelope: &'a Envelope) -> Self {
         let [exchange, routing_key] = envelope.route();
-        Evidence { source: envelope.source(), dlq, exchange, routing_key, ..self }
+        let (source, sqs) = (envelope.source(), envelope.sqs());
+        Evidence { source, sqs, dlq, exchange, routing_key, ..self }
+    }
+
+    /// Whether SQS moved it from a queue to the DLQ.
+    pub(super) fn is_redriven(&self) -> bool {
+        self.sqs.is_some_and(|fields| fields.source_arn().is_some())
     }
 
     /// The value of each header that is named `prefix` and then `name`, in their order.

@@ -2,6 +2,7 @@
 //!
 //! docs/frameworks.md says the same for operators.
 
+mod aws;
 mod celery;
 mod dramatiq;
 mod easynetq;
@@ -30,7 +31,11 @@ pub use evidence::Evidence;
 pub use exception::Exception;
 
 /// Envelopes come first, since the headers around one are not the message's.
-const ALL: [&Framework; 22] = [
+const ALL: [&Framework; 26] = [
+    &aws::LAMBDA_DESTINATION,
+    &aws::LAMBDA,
+    &aws::EVENTBRIDGE,
+    &aws::SNS,
     &kafka::SPRING,
     &kafka::CLOUD_STREAM,
     &kafka::CONNECT,

@@ -40,7 +40,7 @@ pub struct Event {
 
 impl Event {
     pub fn is_like(&self, other: &Event) -> bool {
-        (self.event, self.signature) == (other.event, other.signature)
+        (self.event, self.source, self.signature) == (other.event, other.source, other.signature)
             && (&self.vhost, &self.dlq) == (&other.vhost, &other.dlq)
     }
 
@@ -71,7 +71,7 @@ impl Event {
     fn line(&self) -> String {
         let within = match self.source {
             SourceKind::RabbitMq => self.source.locate(code(&self.vhost)),
-            SourceKind::Kafka => code(&self.source.locate(&self.vhost)),
+            source => code(&source.locate(&self.vhost)),
         };
         let place =
             if self.dlq.is_empty() { within } else { format!("{} in {within}", code(&self.dlq)) };

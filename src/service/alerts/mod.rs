@@ -30,8 +30,6 @@ const CLOSE_PATIENCE: Duration = Duration::from_secs(3);
 
 pub struct Alerts {
     config_file: String,
-    /// No vhost has one of these names.
-    kafka_sections: Vec<String>,
     stuck_after: Duration,
     log: Outbox,
     webhooks: Vec<(Webhook, Outbox)>,
@@ -39,14 +37,13 @@ pub struct Alerts {
     started_at: Instant,
 }
 
-/// The stuck queues that have been announced, by vhost and DLQ.
-pub type Stuck = BTreeMap<(String, String), Event>;
+/// The stuck queues that have been announced, by source, vhost and DLQ.
+pub type Stuck = BTreeMap<(SourceKind, String, String), Event>;
 
 impl Alerts {
     pub fn start(config: &Config, service: &SharedStatus) -> anyhow::Result<Arc<Self>> {
         let alerts = Arc::new(Alerts {
             config_file: config.file.to_string_lossy().into_owned(),
-            kafka_sections: config.kafka.keys().cloned().collect(),
             stuck_after: config.alerts.stuck_after,
             log: Outbox::default(),
             webhooks: config
@@ -74,15 +71,18 @@ impl Alerts {
             Notice::Archived { place, causes, .. } => {
                 causes.iter().for_each(|cause| self.archived(place, cause));
             }
-            Notice::Held { place: Place { vhost, dlq, .. }, .. } => {
-                self.add_up(&Event { count: Some(1), ..self.event(Kind::MessageHeld, vhost, dlq) });
+            Notice::Held { place: Place { source, vhost, dlq, .. }, .. } => {
+                self.add_up(&Event {
+                    count: Some(1),
+                    ..self.event(Kind::MessageHeld, *source, vhost, dlq)
+                });
             }
-            Notice::Missed { place: Place { vhost, dlq, .. }, messages, cause } => {
+            Notice::Missed { place: Place { source, vhost, dlq, .. }, messages, cause } => {
                 let reason = Some(cause.to_owned());
                 self.add_up(&Event {
                     count: messages,
                     reason,
-                    ..self.event(Kind::MessagesMissed, vhost, dlq)
+                    ..self.event(Kind::MessagesMissed, *source, vhost, dlq)
                 });
             }
             _ => {}
@@ -99,37 +99,46 @@ impl Alerts {
     /// Announces the queues that have become stuck, or no longer are.
     pub fn review(&self, state: &ServiceStatus, announced: &mut Stuck) {
         let mut stuck = Stuck::new();
-        let mut add = |vhost: &str, dlq: &str, reason: &str, count, wait: Option<&Wait>| {
-            let mut event = Event { count, ..self.event(Kind::DrainStuck, vhost, dlq) };
+        let mut add = |source, vhost: &str, dlq: &str, reason: &str, count, wait: Option<&Wait>| {
+            let mut event = Event { count, ..self.event(Kind::DrainStuck, source, vhost, dlq) };
             event.reason =
                 Some(wait.map_or(reason.to_owned(), |wait| format!("{reason}; {}", wait.cause)));
             event.command = wait.and_then(|wait| wait.command.clone()).unwrap_or(event.command);
-            stuck.insert((vhost.to_owned(), dlq.to_owned()), event);
+            stuck.insert((source, vhost.to_owned(), dlq.to_owned()), event);
         };
         for (place, queue) in state.watched() {
             let trouble = state.trouble(place, queue);
             if let Some(why) = trouble.filter(|_| queue.stopped_at.elapsed() >= self.stuck_after) {
                 let wait = queue.limit.as_ref().filter(|_| why == Trouble::DeliveryLimit);
-                add(&place.vhost, &place.dlq, why.explanation(), queue.depth.map(u64::from), wait);
+                add(
+                    place.source,
+                    &place.vhost,
+                    &place.dlq,
+                    why.explanation(),
+                    queue.depth.map(u64::from),
+                    wait,
+                );
             }
         }
         if self.started_at.elapsed() >= self.stuck_after {
             let reason =
-                "the management API or the cluster does not answer, so no pattern is matched";
-            state.undiscovered.keys().for_each(|vhost| add(vhost, "", reason, None, None));
+                "the management API, the cluster or SQS does not answer, so no pattern is matched";
+            state
+                .undiscovered
+                .keys()
+                .for_each(|(source, vhost)| add(*source, vhost, "", reason, None, None));
         }
 
         let new = stuck.iter().filter(|(place, event)| {
             announced.get(place).is_none_or(|earlier| earlier.command != event.command)
         });
         new.for_each(|(_, event)| self.announce(event));
-        for (vhost, dlq) in announced.keys().filter(|place| !stuck.contains_key(place)) {
+        for (source, vhost, dlq) in announced.keys().filter(|place| !stuck.contains_key(place)) {
             // One that was taken off the list has not recovered.
-            if state
-                .watched()
-                .any(|(at, _)| at.vhost == *vhost && (at.dlq == *dlq || dlq.is_empty()))
-            {
-                self.announce(&self.event(Kind::DrainRecovered, vhost, dlq));
+            if state.watched().any(|(at, _)| {
+                (at.source, &at.vhost) == (*source, vhost) && (at.dlq == *dlq || dlq.is_empty())
+            }) {
+                self.announce(&self.event(Kind::DrainRecovered, *source, vhost, dlq));
             }
         }
         *announced = stuck;
@@ -143,7 +152,7 @@ impl Alerts {
         outboxes.for_each(|outbox| outbox.wait_until_closed(deadline));
     }
 
-    fn archived(&self, Place { vhost, dlq, .. }: &Place, cause: &Cause) {
+    fn archived(&self, Place { source, vhost, dlq, .. }: &Place, cause: &Cause) {
         let Some(signature) = cause.signature else { return };
         let novelty = self.known().see(known::key(vhost, dlq, signature));
         if let Novelty::Announced = novelty {
@@ -157,7 +166,7 @@ impl Alerts {
             signature: cause.signature,
             count: Some(cause.messages),
             command: self.command("search", &filters),
-            ..self.event(Kind::NewSignature, vhost, dlq)
+            ..self.event(Kind::NewSignature, *source, vhost, dlq)
         };
         match novelty {
             Novelty::New => self.announce(&event),
@@ -232,14 +241,10 @@ impl Alerts {
         }
     }
 
-    fn event(&self, event: Kind, vhost: &str, dlq: &str) -> Event {
+    fn event(&self, event: Kind, source: SourceKind, vhost: &str, dlq: &str) -> Event {
         Event {
             event,
-            source: if self.kafka_sections.iter().any(|it| it == vhost) {
-                SourceKind::Kafka
-            } else {
-                SourceKind::RabbitMq
-            },
+            source,
             vhost: vhost.to_owned(),
             dlq: dlq.to_owned(),
             origin_queue: None,

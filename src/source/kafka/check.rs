@@ -35,8 +35,11 @@ pub fn examine(cluster: &Cluster, survey: &mut Survey) {
         Err(error) => Err(format!("cannot reach kafka.{name} at {address}: {error}")),
     };
     survey.probes.push(Probe::new("kafka", detail));
-    if let Ok((topics, admin)) = listed {
-        Examination { cluster, admin, topics: topics.into_iter().collect(), survey }.run();
+    match listed {
+        Ok((topics, admin)) => {
+            Examination { cluster, admin, topics: topics.into_iter().collect(), survey }.run()
+        }
+        Err(_) => survey.unreached.push(SourceKind::Kafka.locate(name)),
     }
 }
 

@@ -4,7 +4,7 @@ use super::Cluster;
 use super::admin::Admin;
 use crate::archive::record::Place;
 use crate::config::{Config, ConfigError, KafkaConfig};
-use crate::message::SourceKind;
+use crate::message::{Site, SourceKind};
 
 pub struct Discovery {
     /// As it was at the start, because a reload may not change it.
@@ -35,10 +35,10 @@ impl Discovery {
         section.topics.names().chain(found).map(place).collect()
     }
 
-    /// The section's name, and why its patterns have never been matched.
-    pub fn undiscovered(&self, config: &Config) -> Option<(String, String)> {
+    /// The section, and why its patterns have never been matched.
+    pub fn undiscovered(&self, config: &Config) -> Option<(Site, String)> {
         self.with_patterns(config)?;
-        Some((self.cluster.name.clone(), self.topics.as_ref().err()?.clone()))
+        Some(((SourceKind::Kafka, self.cluster.name.clone()), self.topics.as_ref().err()?.clone()))
     }
 
     /// `None` if the section has no patterns.

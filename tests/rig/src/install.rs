@@ -59,7 +59,39 @@ pub fn python_with(packages: &[&str]) -> PathBuf {
     python
 }
 
-pub(crate) fn lock_services() -> (PathBuf, File) {
+/// Builds `goals` of the rig's Maven project `name`, whenever its `sources` have changed. Returns the
+/// directory that holds the result, and `dependency/`.
+pub(crate) fn maven_project(name: &str, sources: &str, goals: &[&str]) -> PathBuf {
+    // Before the lock, which installing Maven takes too.
+    let mut maven = tool("mvn", "maven");
+    let (services, _lock) = lock_services();
+    let jars = services.join(name);
+    let marker = jars.join(".installed");
+    if !fs::read_to_string(&marker).is_ok_and(|installed| installed == sources) {
+        eprintln!("Installing {name} from Maven Central into {}", jars.display());
+        let _ = fs::remove_dir_all(&jars);
+        run(maven
+            .args(["--batch-mode", "--quiet", "--file"])
+            .arg(format!("{}/{name}/pom.xml", env!("CARGO_MANIFEST_DIR")))
+            .arg(format!("-Doutput={}", jars.display()))
+            .args(goals)
+            .arg("dependency:copy-dependencies"));
+        fs::write(marker, sources).unwrap();
+    }
+    jars
+}
+
+pub(crate) fn java(home: &Path, class_path: &str) -> Command {
+    let mut java = tool("java", "maven");
+    java.args(["-cp", class_path, "-XX:-UsePerfData"]);
+    // Compression libraries unpack themselves there, and a killed JVM removes nothing.
+    java.arg(format!("-Djava.io.tmpdir={}", home.display()));
+    // Start quickly and small, with room for a few copies of Kafka's largest record.
+    java.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xms96m", "-Xmx1500m"]);
+    java
+}
+
+fn lock_services() -> (PathBuf, File) {
     let project = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap();
     let services = project.join("target/services");
     fs::create_dir_all(&services).unwrap();

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use crate::install::{lock_services, run, tool};
+use crate::install::{self, maven_project, run};
 use crate::process::{Process, Scratch, free_port};
 use crate::{millis, wait_for};
 
@@ -175,35 +175,11 @@ fn coordinator_error(port: u16) -> std::io::Result<i16> {
 }
 
 fn java(home: &Path) -> Command {
-    static JARS: LazyLock<PathBuf> = LazyLock::new(install);
-    let mut java = tool("java", "maven");
-    java.arg("-cp").arg(format!("{0}/node.jar:{0}/dependency/*", JARS.display()));
-    // Compression libraries unpack themselves there, and a killed JVM removes nothing.
-    java.arg(format!("-Djava.io.tmpdir={}", home.display()));
-    java.args(["-XX:-UsePerfData", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]);
-    // Start quickly and small, with room for a few copies of the largest record.
-    java.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xms96m", "-Xmx1500m"]);
+    const SOURCES: [&str; 2] =
+        [include_str!("../kafka/pom.xml"), include_str!("../kafka/src/main/java/rig/Node.java")];
+    static JARS: LazyLock<PathBuf> =
+        LazyLock::new(|| maven_project("kafka", &SOURCES.concat(), &["compile", "jar:jar"]));
+    let mut java = install::java(home, &format!("{0}/node.jar:{0}/dependency/*", JARS.display()));
+    java.arg("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn");
     java
-}
-
-/// The directory that holds `node.jar` and `dependency/`.
-fn install() -> PathBuf {
-    // Before the lock, which installing Maven takes too.
-    let mut maven = tool("mvn", "maven");
-    let (services, _lock) = lock_services();
-    let (jars, marker) = (services.join("kafka"), services.join("kafka/.installed"));
-    let sources =
-        [include_str!("../kafka/pom.xml"), include_str!("../kafka/src/main/java/rig/Node.java")]
-            .concat();
-    if !fs::read_to_string(&marker).is_ok_and(|installed| installed == sources) {
-        eprintln!("Installing Kafka from Maven Central into {}", jars.display());
-        let _ = fs::remove_dir_all(&jars);
-        run(maven
-            .args(["--batch-mode", "--quiet", "--file"])
-            .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/kafka/pom.xml"))
-            .arg(format!("-Doutput={}", jars.display()))
-            .args(["compile", "jar:jar", "dependency:copy-dependencies"]));
-        fs::write(marker, sources).unwrap();
-    }
-    jars
 }

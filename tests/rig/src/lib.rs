@@ -10,6 +10,7 @@ mod kafka;
 mod process;
 mod proxy;
 mod sink;
+pub mod sqs;
 mod store;
 pub mod topics;
 pub mod wire;

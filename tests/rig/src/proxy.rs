@@ -252,7 +252,7 @@ impl Connection {
     }
 }
 
-fn read_head(input: &mut impl BufRead) -> io::Result<Option<Request>> {
+pub(crate) fn read_head(input: &mut impl BufRead) -> io::Result<Option<Request>> {
     let mut head = String::new();
     while !head.ends_with("\r\n\r\n") {
         if input.read_line(&mut head)? == 0 {

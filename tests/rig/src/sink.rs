@@ -63,6 +63,14 @@ impl Sink {
             .with("drain.spool_dir", "spool")
     }
 
+    /// In the section `[sqs.main]`. The test server's counts are exact, so it need not wait to trust them.
+    pub fn draining_sqs(self, endpoint: &str, queues: &[&str]) -> Self {
+        self.with("sqs.main.endpoint", endpoint)
+            .with("sqs.main.queues", queues)
+            .with("sqs.main.empty_after", "0s")
+            .with("drain.spool_dir", "spool")
+    }
+
     /// One of librdkafka's, in the section `[kafka.main]`.
     pub fn with_kafka_option(mut self, name: &str, value: impl Into<Value>) -> Self {
         self.settings
@@ -217,13 +225,14 @@ impl Daemon {
         archived.map(|line| line["messages"].as_u64().unwrap()).sum()
     }
 
-    /// `name` is `TERM`, `INT`, `HUP` or `USR1`.
+    /// `name` is `TERM`, `INT`, `HUP`, `USR1` or `KILL`.
     pub fn signal(&self, name: &str) {
         let signal = match name {
             "TERM" => Signal::TERM,
             "INT" => Signal::INT,
             "HUP" => Signal::HUP,
             "USR1" => Signal::USR1,
+            "KILL" => Signal::KILL,
             other => panic!("unknown signal {other}"),
         };
         kill_process(Pid::from_child(&self.process.child), signal).unwrap();

@@ -1,8 +1,10 @@
 //! Seeded dead-letter traffic: orders that failed for one of three reasons.
 
 use fastrand::Rng;
+use serde_json::{Value, json};
 
 use crate::noise;
+use crate::sqs::text;
 use crate::topics::Record;
 use crate::wire::{Field, Letter};
 
@@ -43,6 +45,15 @@ pub fn kafka_workload(
             .header("kafka_dlt-exception-fqcn", class)
             .header("kafka_dlt-exception-message", message)
             .header("traceparent", trace(&mut rng))
+    })
+}
+
+/// The bodies of [`workload`] as entries of SQS's `SendMessageBatch`, with two attributes each.
+pub fn sqs_workload(name: &str, seed: u64) -> impl Iterator<Item = Value> + use<> {
+    let mut rng = Rng::with_seed(!seed);
+    workload(name, seed).map(move |letter| {
+        let attributes = json!({"traceparent": text(&trace(&mut rng)), "request": text(&uuid(&mut rng))});
+        json!({"MessageBody": String::from_utf8(letter.body).unwrap(), "MessageAttributes": attributes})
     })
 }
 

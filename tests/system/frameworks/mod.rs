@@ -5,17 +5,24 @@ mod headers;
 mod origins;
 mod workers;
 
+use rig::Sink;
 use rig::wire::{Field, Letter, Props, Received};
-use rig::{Ran, Sink};
 use serde_json::{Value, json};
 
 use crate::service::fixture::Vhost;
+use crate::support::Replaying;
 
 /// A vhost with the work queue `orders`, and a sink for one DLQ.
 struct Shop {
     vhost: Vhost,
     dlq: &'static str,
     sink: Sink,
+}
+
+impl Replaying for Shop {
+    fn sink(&self) -> &Sink {
+        &self.sink
+    }
 }
 
 impl Shop {
@@ -34,19 +41,6 @@ impl Shop {
         self.vhost.client.fill(self.dlq, letters);
         self.sink.drain();
         self.sink.search(&[])
-    }
-
-    fn replay(&self, arguments: &[&str]) -> Ran {
-        self.sink.run(&[&["replay", "--yes"], arguments].concat())
-    }
-
-    /// The reason and the text of the one group that a replay holds back.
-    #[track_caller]
-    fn held_back(&self, arguments: &[&str]) -> (String, String) {
-        let summary =
-            self.replay(&[arguments, &["--json"]].concat()).exits(2).json_lines().remove(0);
-        let [group] = &summary["skipped"].as_array().unwrap()[..] else { panic!("{summary}") };
-        (group["reason"].as_str().unwrap().into(), format!("{} {}", group["cause"], group["mend"]))
     }
 
     #[track_caller]

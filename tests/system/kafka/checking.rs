@@ -49,3 +49,14 @@ fn check_finds_the_dead_letter_topics_that_lose_records_and_its_commands_fix_the
     let sink = sink.with("kafka.main.topics", ["*-dlt", "forgotten.DLT"]);
     rig::wait_for("the new settings", || sink.run(&["check"]).code == Some(0));
 }
+
+#[test]
+fn check_does_not_count_the_topics_of_a_cluster_that_it_cannot_reach() {
+    let nobody = format!("127.0.0.1:{}", rig::free_port());
+    let ran = sink().draining_kafka(&nobody, &["*-dlt"], "sink").run(&["check"]).exits(1);
+    let text = ran.text();
+    assert!(
+        text.contains("drain in kafka.main is not known") && !text.contains("drain 0"),
+        "{text}"
+    );
+}

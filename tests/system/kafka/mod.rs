@@ -12,10 +12,10 @@ use std::ops::Range;
 use std::sync::Once;
 
 use rig::topics::{Record, Topics};
-use rig::{Kafka, Ran, Sink, unique};
+use rig::{Kafka, Sink, unique};
 use serde_json::Value;
 
-use crate::support::sink;
+use crate::support::{Replaying, sink};
 
 const PARTITIONS: i32 = 3;
 
@@ -28,6 +28,12 @@ pub struct Stream {
     pub group: String,
     pub sink: Sink,
     has_reader: Once,
+}
+
+impl Replaying for Stream {
+    fn sink(&self) -> &Sink {
+        &self.sink
+    }
 }
 
 impl Stream {
@@ -73,19 +79,6 @@ impl Stream {
         self.topics.fill(&self.dlt, records);
         self.sink.drain();
         self.sink.search(&[])
-    }
-
-    fn replay(&self, arguments: &[&str]) -> Ran {
-        self.sink.run(&[&["replay", "--yes"], arguments].concat())
-    }
-
-    /// The reason and the cause of the one group that a replay holds back.
-    #[track_caller]
-    fn held_back(&self, arguments: &[&str]) -> (String, String) {
-        let summary =
-            self.replay(&[arguments, &["--json"]].concat()).exits(2).json_lines().remove(0);
-        let [group] = &summary["skipped"].as_array().unwrap()[..] else { panic!("{summary}") };
-        (group["reason"].as_str().unwrap().into(), group["cause"].to_string())
     }
 
     fn wait_until_committed(&self) {

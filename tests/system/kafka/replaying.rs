@@ -160,3 +160,15 @@ fn a_cluster_that_goes_away_leaves_the_rest_open() {
         replayed.iter().all(|hit| arrived.contains(&hit["message_id"].as_str().unwrap().into()))
     );
 }
+
+#[test]
+fn a_topic_is_called_a_topic() {
+    let stream = Stream::new();
+    let id = stream.archive([stream.dead(1)])[0]["id"].as_str().unwrap().to_owned();
+    for command in [&["replay"][..], &["replay", "--yes"], &["replay", "--history"], &["show", &id]]
+    {
+        let ran = stream.sink.run(command).ok();
+        assert!(ran.text().contains(&format!("to topic {}", stream.work)), "{}", ran.text());
+    }
+    assert!(stream.sink.run(&["check"]).text().contains("would drain 1 topic\n"));
+}

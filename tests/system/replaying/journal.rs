@@ -16,7 +16,11 @@ fn id(batch: u32, line: u32) -> RecordId {
 }
 
 fn sent(ids: impl IntoIterator<Item = RecordId>) -> Part {
-    Part { to: Some(Destination::Queue("orders".to_owned())), ids: IdSet::from_iter(ids) }
+    Part {
+        to: Some(Destination::Queue("orders".to_owned())),
+        ids: IdSet::from_iter(ids),
+        ..Part::default()
+    }
 }
 
 /// Newest first.
@@ -80,7 +84,11 @@ fn a_million_replays_and_many_acts_load_in_a_few_small_requests() {
     for line in 1..=70 {
         let journal = Journal::load(&archive).unwrap();
         let mut act = journal.new_act(Kind::Dismiss, "oncall", "", Some("a test order"));
-        act.parts.push(Part { to: None, ids: IdSet::from_iter([id(1000, line)]) });
+        act.parts.push(Part {
+            to: None,
+            ids: IdSet::from_iter([id(1000, line)]),
+            ..Part::default()
+        });
         act.end(&archive, Ending::Finished).unwrap();
         journal.pack_if_due(&archive);
     }

@@ -12,6 +12,7 @@ use crate::service::fixture::project;
 use crate::support::{Dlq, MIB, bulky};
 
 const KAFKA_FIXTURE: &str = "tests/fixtures/archive-v1-kafka";
+const SQS_FIXTURE: &str = "tests/fixtures/archive-v1-sqs";
 const DOCUMENT: &str = include_str!("../../../docs/sql.md");
 
 fn statements_under(heading: &str) -> Vec<&'static str> {
@@ -87,7 +88,11 @@ fn the_documented_tables_read_the_hard_messages_from_s3() {
     let view = statements_under("DuckDB")[0].replace("CREATE", "CREATE OR REPLACE");
     statements.push(view.replace("s3://bucket/prefix", project(KAFKA_FIXTURE).to_str().unwrap()));
     statements.push("SELECT kafka, raw FROM dead_letters WHERE message_id = 'headers'".to_owned());
-    let [_, causes, by_field, by_header, rows, pruned, _, kafka] =
+    statements.push(view.replace("s3://bucket/prefix", project(SQS_FIXTURE).to_str().unwrap()));
+    statements.push(
+        "SELECT sqs, raw FROM dead_letters WHERE part_vhost = '~sqs.main' ORDER BY dlq".to_owned(),
+    );
+    let [_, causes, by_field, by_header, rows, pruned, _, kafka, _, sqs] =
         duckdb(&statements).try_into().unwrap();
 
     assert_eq!(causes[0]["origin_queue"], *origin);
@@ -121,7 +126,12 @@ fn the_documented_tables_read_the_hard_messages_from_s3() {
     }
     let partitions = ["part_day", "part_queue", "part_vhost"].map(String::from).into();
     assert_eq!(kafka[0]["raw"]["kafka"]["headers"][1], json!({"name": "a", "value": null}));
-    assert_eq!(&field_names(&json!([rows, kafka])) - &partitions, stored_field_names());
+    assert_eq!(
+        sqs[0]["raw"]["sqs"]["attributes"][0],
+        json!({"name": "Same", "type": "String", "value": "other"})
+    );
+    assert_eq!(sqs[1]["sqs"]["group_id"], "0");
+    assert_eq!(&field_names(&json!([rows, kafka, sqs])) - &partitions, stored_field_names());
 }
 
 #[test]
@@ -130,7 +140,7 @@ fn the_athena_table_names_every_field_of_a_record() {
     assert_eq!(quoted.map(String::from).collect::<BTreeSet<_>>(), stored_field_names());
 }
 
-/// Read from a batch that has a death, a header and a large body, and from the Kafka fixture.
+/// Read from a batch that has a death, a header and a large body, and from the other sources' fixtures.
 fn stored_field_names() -> BTreeSet<String> {
     let mut dlq = Dlq::classic();
     dlq.reject("classic", &[bulky(1, 2 * MIB)]);
@@ -140,9 +150,11 @@ fn stored_field_names() -> BTreeSet<String> {
     let batch = std::fs::File::open(&sink.files("archive/v1/messages")[0]).unwrap();
     let mut names =
         field_names(&serde_json::from_reader(flate2::read::GzDecoder::new(batch)).unwrap());
-    let fixture = project(KAFKA_FIXTURE);
-    let shown = crate::support::sink().with("archive.url", fixture.to_str());
-    let record = shown.show(&shown.search(&["--message-id", "headers"])[0]["id"]);
-    names.extend(["kafka", "raw"].iter().flat_map(|field| field_names(&record[field])));
+    for (fixture, source, header) in [(KAFKA_FIXTURE, "kafka", "a"), (SQS_FIXTURE, "sqs", "tenant")]
+    {
+        let shown = crate::support::sink().with("archive.url", project(fixture).to_str());
+        let record = shown.show(&shown.search(&["--header", header])[0]["id"]);
+        names.extend([source, "raw"].iter().flat_map(|field| field_names(&record[field])));
+    }
     names
 }

@@ -148,7 +148,11 @@ fn a_message_is_one_message_in_one_state_whichever_copy_a_filter_meets() {
 
     let copy = format!("{}-1", second.name);
     let mut act = Journal::default().new_act(Kind::Dismiss, "a test", "", None);
-    act.parts.push(Part { to: None, ids: [copy.parse().unwrap()].into_iter().collect() });
+    act.parts.push(Part {
+        to: None,
+        ids: [copy.parse().unwrap()].into_iter().collect(),
+        ..Part::default()
+    });
     act.end(&fixture::open(&sink), Ending::Finished).unwrap();
     assert_finds(
         &sink,

@@ -7,6 +7,6 @@ pub mod fixture;
 mod indexing;
 mod limits;
 mod metrics;
-mod shipped;
+pub mod shipped;
 mod systemd;
 mod topology;

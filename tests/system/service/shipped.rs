@@ -33,7 +33,7 @@ fn text(path: &str) -> String {
     fs::read_to_string(project(path)).unwrap()
 }
 
-fn json_file(path: &str) -> Value {
+pub fn json_file(path: &str) -> Value {
     serde_json::from_str(&text(path)).unwrap()
 }
 
@@ -102,16 +102,18 @@ fn each_alert_fires_when_it_should_and_has_a_runbook_and_the_dashboard_parses() 
     promtool(["check", "rules"], &scratch.join("panels.yml"));
 }
 
+fn allows(policy: &Value, action: &str, key: &str) -> bool {
+    allows_on(policy, action, &format!("arn:aws:s3:::example-dead-letters{key}"))
+}
+
 /// Whether the policy allows `action` on `resource`, with nothing that denies it.
-fn allows(policy: &Value, action: &str, resource: &str) -> bool {
+pub fn allows_on(policy: &Value, action: &str, resource: &str) -> bool {
     let covers = |patterns: &Value, name: &str| {
-        let patterns = patterns.as_array().cloned().unwrap_or(vec![patterns.clone()]);
-        patterns.iter().map(|pattern| pattern.as_str().unwrap()).any(|pattern| {
-            pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start))
-        })
+        serde_json::from_value::<dlq_sink::config::Patterns>(patterns.clone())
+            .unwrap()
+            .matches(name)
     };
-    let resource = format!("arn:aws:s3:::example-dead-letters{resource}");
-    let applies = |s: &&Value| covers(&s["Action"], action) && covers(&s["Resource"], &resource);
+    let applies = |s: &&Value| covers(&s["Action"], action) && covers(&s["Resource"], resource);
     let mut effects = items(policy, "Statement").filter(applies).map(|s| &s["Effect"]).peekable();
     effects.peek().is_some() && effects.all(|effect| effect == "Allow")
 }

@@ -21,6 +21,8 @@ use crate::archive::record::Place;
 use crate::config::Config;
 use crate::drain::machine::QueueId;
 use crate::drain::{self, Notice, Received, Source};
+use crate::message::SourceKind;
+use crate::source::reachability::Reachability;
 use crate::source::{self, AnyFlow};
 use fetcher::{Fetcher, Member, Order};
 pub use flow::TopicFlow;
@@ -37,8 +39,7 @@ pub struct Consumer {
     /// From the first topic until `close`.
     threads: Option<(Sender<Order>, Sender<Request>)>,
     has_member: bool,
-    /// The surveys in a row that did not reach the cluster; `None` before the first.
-    failures: Option<u32>,
+    reachability: Reachability,
     inputs: (Sender<Input>, Receiver<Input>),
 }
 
@@ -59,12 +60,12 @@ impl Consumer {
     /// Makes no connection yet.
     pub fn new(cluster: Cluster) -> Self {
         Consumer {
+            reachability: Reachability::new(SourceKind::Kafka, &cluster.name, cluster.address()),
             cluster,
             topics: HashMap::new(),
             is_subscribed: true,
             threads: None,
             has_member: false,
-            failures: None,
             inputs: crossbeam_channel::unbounded(),
         }
     }
@@ -144,22 +145,10 @@ impl Consumer {
     }
 
     fn note_connection(&mut self, error: Option<&Error>, core: &mut Core) {
-        let (vhost, address) = (&self.cluster.name, &self.cluster.address());
-        let failures = error.map_or(0, |_| self.failures.unwrap_or(0) + 1);
-        match (error, self.failures.replace(failures)) {
-            (None, Some(0)) => {}
-            (None, _) => {
-                tracing::info!(
-                    vhost,
-                    address,
-                    group = self.cluster.config.group,
-                    "connected to Kafka"
-                );
-                core.notify(Notice::Connected { vhost });
-            }
-            (Some(error), _) => {
-                core.notify(Notice::Disconnected { vhost, address, error: &error.text, failures })
-            }
+        if self.reachability.note(error.map(|error| &*error.text), core) {
+            let Cluster { name: vhost, config, .. } = &self.cluster;
+            let address = self.cluster.address();
+            tracing::info!(vhost, address, group = config.group, "connected to Kafka");
         }
     }
 }

@@ -23,7 +23,7 @@ impl Depths for Lags {
             return Err(DepthError::Refused("no group reads it, so it has no lag".to_owned()));
         }
         let (admin, sent) = (self.0.admin()?, self.0.sent_ends(topic));
-        let mut deepest = Depth { messages: 0, consumers: 0, has_taken_ours: None };
+        let mut deepest = Depth { messages: 0, consumers: Some(0), has_taken_ours: None };
         let mut has_taken_ours = true;
         for group in &groups {
             let state = admin.state(topic, group)?;
@@ -46,7 +46,7 @@ impl Depths for Lags {
                 let consumers =
                     members.iter().filter(|topics| topics.iter().any(|it| it == topic)).count()
                         as u32;
-                deepest = Depth { messages, consumers, ..deepest };
+                deepest = Depth { messages, consumers: Some(consumers), ..deepest };
             }
         }
         Ok(Depth { has_taken_ours: Some(has_taken_ours), ..deepest })

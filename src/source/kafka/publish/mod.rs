@@ -15,10 +15,10 @@ use crate::archive::record::Record;
 use crate::message::diagnosis::Diagnosis;
 use crate::message::framework::Frameworks;
 use crate::message::kafka::{self, Fields, Position};
-use crate::message::lineage::{FIRST_ID, ID, Lineage, REPLAYS};
+use crate::message::lineage::Lineage;
 use crate::message::{Envelope, Message, SourceKind};
 use crate::replay::not_sent::{NotSent, Reason};
-use crate::replay::{Addressed, Change, Depths, Monitor, Options, Publish, Publisher, Route};
+use crate::replay::{Addressed, Change, Depths, Monitor, Options, Past, Publish, Publisher, Route};
 use destination::Destinations;
 
 /// A key and headers are rewritten in memory.
@@ -43,6 +43,7 @@ impl Publish for Topics {
         &self,
         archive: &Archive,
         record: &Record,
+        _: Past,
         options: &Options,
     ) -> Result<Addressed, NotSent> {
         let message = load(archive, record)?;
@@ -71,11 +72,7 @@ impl Publish for Topics {
         let lineage = Lineage::<RecordId>::of(diagnosis.properties.headers());
         let resets = if options.verbatim { Frameworks::default() } else { diagnosis.frameworks };
         let (mut sent, mut changes) = (Fields::with_key(fields.key()), Vec::new());
-        let ours = [
-            (ID, record.id.to_string()),
-            (FIRST_ID, lineage.first.unwrap_or(record.id).to_string()),
-            (REPLAYS, (lineage.replays.saturating_add(1)).to_string()),
-        ];
+        let ours = lineage.next_headers(record.id);
         let dropped =
             || ours.iter().map(|it| it.0).chain(options.drop_headers.iter().map(String::as_str));
         for header in
@@ -128,13 +125,18 @@ impl Publish for Topics {
         Box::new(lag::Lags(self.0.clone()))
     }
 
-    fn connect<'a>(&'a self, monitor: &'a Monitor) -> anyhow::Result<Box<dyn Publisher + 'a>> {
+    fn connect<'a>(
+        &'a self,
+        options: &Options,
+        monitor: &'a Monitor,
+    ) -> anyhow::Result<Box<dyn Publisher + 'a>> {
         let cluster = &self.0.cluster;
         let reached = self.0.admin().and_then(|admin| admin.topics());
         reached.map_err(|error| {
             anyhow::anyhow!("cannot reach kafka.{} at {}: {error}", cluster.name, cluster.address())
         })?;
-        Ok(Box::new(producer::Producer::connect(&self.0, monitor)?))
+        let asks_depth = options.canary.is_some() || options.max_depth.is_some();
+        Ok(Box::new(producer::Producer::connect(&self.0, asks_depth, monitor)?))
     }
 }
 

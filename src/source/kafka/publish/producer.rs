@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::io::Read;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{anyhow, bail};
 use crossbeam_channel::{Receiver, Sender};
@@ -12,33 +12,33 @@ use rdkafka::types::RDKafkaErrorCode;
 use super::ANY_PARTITION;
 use super::destination::Destinations;
 use crate::archive::journal::Destination;
-use crate::replay::monitor::{Monitor, TICK};
+use crate::replay::monitor::Monitor;
 use crate::replay::not_sent::{NotSent, Reason};
-use crate::replay::{Addressed, Publisher, Sent, Verdict};
+use crate::replay::{Addressed, Publisher, Sent, Verdict, wait_until};
 use crate::source::kafka::client::Context;
 use crate::source::kafka::ffi::{self, Error};
 use rdkafka::Message;
 use std::sync::Arc;
 
-/// Silence for longer than this is worth telling.
-const SLOW: Duration = Duration::from_secs(3);
 /// The topic's own limit decides. Bodies wait in memory, so fewer large ones are in flight.
 const OPTIONS: [(&str, &str); 1] = [("message.max.bytes", "1000000000")];
 const MAX_BYTES_IN_FLIGHT: u64 = 32 << 20;
 
 type Report = (usize, Result<(), Error>);
 
-pub struct Reporter(Sender<Report>, Arc<Destinations>);
+/// With the destinations, if they are to be told the offset of each record.
+pub struct Reporter(Sender<Report>, Option<Arc<Destinations>>);
 
 impl ProducerContext for Context<Reporter> {
     type DeliveryOpaque = usize;
 
     fn delivery(&self, result: &DeliveryResult, number: usize) {
         let Reporter(reports, destinations) = &self.role;
-        let noted = result
-            .as_ref()
-            .map(|it| destinations.note_sent(it.topic(), it.partition(), it.offset()));
-        let _ = reports.send((number, noted.map_err(|(error, _)| error.clone().into())));
+        if let (Ok(record), Some(destinations)) = (result, destinations) {
+            destinations.note_sent(record.topic(), record.partition(), record.offset());
+        }
+        let result = result.as_ref().map(drop).map_err(|(error, _)| error.clone().into());
+        let _ = reports.send((number, result));
     }
 }
 
@@ -54,9 +54,15 @@ pub struct Producer<'a> {
 }
 
 impl<'a> Producer<'a> {
-    pub fn connect(destinations: &Arc<Destinations>, monitor: &'a Monitor) -> anyhow::Result<Self> {
+    /// `notes_offsets`: the depth of a topic will be asked for.
+    pub fn connect(
+        destinations: &Arc<Destinations>,
+        notes_offsets: bool,
+        monitor: &'a Monitor,
+    ) -> anyhow::Result<Self> {
         let (sender, reports) = crossbeam_channel::unbounded();
-        let client = destinations.cluster.connect(Reporter(sender, destinations.clone()), &OPTIONS);
+        let reporter = Reporter(sender, notes_offsets.then(|| destinations.clone()));
+        let client = destinations.cluster.connect(reporter, &OPTIONS);
         Ok(Producer {
             client: Some(client.map_err(|problem| anyhow!(problem))?),
             monitor,
@@ -66,21 +72,6 @@ impl<'a> Producer<'a> {
             bytes_in_flight: 0,
             verdicts: VecDeque::new(),
         })
-    }
-
-    fn wait_until(&mut self, done: impl Fn(&Self) -> bool) -> anyhow::Result<()> {
-        let start = Instant::now();
-        let mut told = false;
-        while !done(self) {
-            if start.elapsed() > SLOW && !std::mem::replace(&mut told, true) {
-                self.monitor.set_waiting(Some("waiting for Kafka to confirm".to_owned()));
-            }
-            self.listen(TICK)?;
-        }
-        if told {
-            self.monitor.set_waiting(None);
-        }
-        Ok(())
     }
 
     /// Any error but a plain refusal leaves the record in doubt, and ends the replay.
@@ -123,7 +114,7 @@ impl Publisher for Producer<'_> {
             unreachable!("`address` made it")
         };
         let size = sent.size;
-        self.wait_until(|it| {
+        wait_until(self, self.monitor, "Kafka", |it| {
             it.in_flight.is_empty()
                 || !message.send_alone && it.bytes_in_flight + size <= MAX_BYTES_IN_FLIGHT
         })?;
@@ -154,7 +145,7 @@ impl Publisher for Producer<'_> {
     }
 
     fn wait_until_in_flight(&mut self, most: usize) -> anyhow::Result<()> {
-        self.wait_until(|it| it.in_flight.len() <= most)
+        wait_until(self, self.monitor, "Kafka", |it| it.in_flight.len() <= most)
     }
 
     fn listen(&mut self, patience: Duration) -> anyhow::Result<()> {

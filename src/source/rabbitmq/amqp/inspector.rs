@@ -45,7 +45,7 @@ impl Inspector {
     pub fn depth(&mut self, queue: &str) -> Result<Result<Depth, Closing>, Error> {
         match self.call(&Method::inspect_queue(queue))? {
             Ok(Incoming::QueueDeclareOk { messages, consumers }) => {
-                Ok(Ok(Depth { messages, consumers, has_taken_ours: None }))
+                Ok(Ok(Depth { messages, consumers: Some(consumers), has_taken_ours: None }))
             }
             Ok(_) => Err(Error::Protocol("the broker did not give the queue's depth")),
             Err(closing) => Ok(Err(closing)),

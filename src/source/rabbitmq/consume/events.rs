@@ -6,6 +6,7 @@ use super::reader::{ConnectionId, News, Traffic};
 use super::{Consumer, Core};
 use crate::drain::Notice;
 use crate::drain::machine::{QueueId, Time};
+use crate::message::SourceKind;
 use crate::source::rabbitmq::amqp::Error;
 use crate::source::rabbitmq::amqp::method::{Incoming, Method, NOT_FOUND};
 
@@ -23,7 +24,7 @@ impl Consumer {
                 self.limits.connected_to(&version);
                 let vhost = &writer.vhost;
                 tracing::info!(vhost, address, version, frame_max, "connected to the broker");
-                core.notify(Notice::Connected { vhost });
+                core.notify(Notice::Connected { source: SourceKind::RabbitMq, vhost });
                 writer.queues().into_iter().for_each(|id| core.tell(id, Event::Connected));
             }
             News::Down { address, error, failures, arriving_on } => {
@@ -37,7 +38,13 @@ impl Consumer {
                 let queues = writer.queues();
                 if !queues.is_empty() && (was_up || !core.shared.is_stopping()) {
                     let error = &error.to_string();
-                    core.notify(Notice::Disconnected { vhost, address: &address, error, failures });
+                    core.notify(Notice::Disconnected {
+                        source: SourceKind::RabbitMq,
+                        vhost,
+                        address: &address,
+                        error,
+                        failures,
+                    });
                 }
                 for id in queues {
                     let cut_off = match arriving_on {

@@ -109,7 +109,7 @@ impl PatternMatcher {
                 let is_quiet = was_taken && queue.consumers.is_some_and(|all| all <= ours);
                 let ask = !is_quiet && queue.listed_others == 0;
                 let counts = ask.then(|| inspector.as_mut()?.depth(name).ok()?.ok()).flatten();
-                let consumers = counts.map(|counts| counts.consumers).or(queue.consumers);
+                let consumers = counts.and_then(|counts| counts.consumers).or(queue.consumers);
                 let unexplained = consumers > Some(ours);
                 let since = before.and_then(|look| look.unexplained_since);
                 unexplained_since = unexplained.then(|| since.unwrap_or_else(Instant::now));

@@ -213,7 +213,7 @@ impl Destinations {
     /// Not if the broker does not say.
     fn has_consumer(&self, queue: &str) -> bool {
         let (depths, known) = &mut *self.consumers.lock().unwrap_or_else(PoisonError::into_inner);
-        let ask = || depths.depth(queue, None).is_ok_and(|depth| depth.consumers > 0);
+        let ask = || depths.depth(queue, None).is_ok_and(|depth| depth.consumers > Some(0));
         *known.entry(queue.to_owned()).or_insert_with(ask)
     }
 

@@ -16,7 +16,7 @@ use crate::archive::record::Record;
 use crate::config::{Config, ConfigError};
 use crate::message::SourceKind;
 use crate::replay::not_sent::NotSent;
-use crate::replay::{Addressed, Depths, Monitor, Options, Publish, Publisher, Route};
+use crate::replay::{Addressed, Depths, Monitor, Options, Past, Publish, Publisher, Route};
 use destination::Destinations;
 pub use target::Target;
 
@@ -42,6 +42,7 @@ impl Publish for Broker {
         &self,
         archive: &Archive,
         record: &Record,
+        _: Past,
         options: &Options,
     ) -> Result<Addressed, NotSent> {
         envelope::address(&self.connector, &self.destinations, archive, record, options)
@@ -61,7 +62,11 @@ impl Publish for Broker {
         Box::new(QueueDepths::new(&self.connector))
     }
 
-    fn connect<'a>(&'a self, monitor: &'a Monitor) -> anyhow::Result<Box<dyn Publisher + 'a>> {
+    fn connect<'a>(
+        &'a self,
+        _: &Options,
+        monitor: &'a Monitor,
+    ) -> anyhow::Result<Box<dyn Publisher + 'a>> {
         Ok(Box::new(publisher::AmqpPublisher::connect(&self.connector, monitor)?))
     }
 }

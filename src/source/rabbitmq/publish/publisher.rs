@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 use std::io::Read;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use foldhash::HashMap;
@@ -17,15 +17,13 @@ use crate::archive::journal::Destination;
 use crate::message::Envelope;
 use crate::message::amqp;
 use crate::message::amqp::table::Table;
-use crate::replay::monitor::{Monitor, TICK};
+use crate::replay::monitor::Monitor;
 use crate::replay::not_sent::{NotSent, Reason};
-use crate::replay::{Addressed, Publisher, Sent, Verdict};
+use crate::replay::{Addressed, Publisher, Sent, Verdict, wait_until};
 use crate::source::rabbitmq::amqp::method::{Incoming, Method};
 use crate::source::rabbitmq::amqp::publishing::{Publishing, Reply};
 use crate::source::rabbitmq::amqp::{Connector, Error};
 
-/// Silence for longer than this is worth telling.
-const SLOW: Duration = Duration::from_secs(3);
 const CLOSE_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct AmqpPublisher<'a> {
@@ -78,7 +76,7 @@ impl Publisher for AmqpPublisher<'_> {
     }
 
     fn wait_until_in_flight(&mut self, most: usize) -> anyhow::Result<()> {
-        self.wait_until(|publisher| publisher.in_flight <= most)
+        wait_until(self, self.monitor, "the broker", |publisher| publisher.in_flight <= most)
     }
 
     fn listen(&mut self, patience: Duration) -> anyhow::Result<()> {
@@ -114,21 +112,6 @@ impl<'a> AmqpPublisher<'a> {
 
     fn settle(&mut self) -> anyhow::Result<()> {
         self.wait_until_in_flight(0)
-    }
-
-    fn wait_until(&mut self, done: impl Fn(&Self) -> bool) -> anyhow::Result<()> {
-        let start = Instant::now();
-        let mut told = false;
-        while !done(self) {
-            if start.elapsed() > SLOW && !std::mem::replace(&mut told, true) {
-                self.monitor.set_waiting(Some("waiting for the broker to confirm".to_owned()));
-            }
-            self.listen(TICK)?;
-        }
-        if told {
-            self.monitor.set_waiting(None);
-        }
-        Ok(())
     }
 
     /// Finds the message a channel. If it is to travel alone, that channel is then empty.
@@ -201,7 +184,7 @@ impl<'a> AmqpPublisher<'a> {
         let opening = [Method::channel_open(), Method::confirm_select()];
         for (done, method) in opening.iter().chain(setup).enumerate() {
             self.connection.method(number_of(at), method);
-            self.wait_until(|it| {
+            wait_until(self, self.monitor, "the broker", |it| {
                 it.channels[at].replies > done || it.channels[at].closed.is_some()
             })?;
             if let Some(closing) = &self.channels[at].closed {

@@ -71,7 +71,12 @@ mod tests {
     fn published(count: u32) -> Unconfirmed {
         let mut unconfirmed = Unconfirmed::default();
         for line in 1..=count {
-            unconfirmed.push(Sent { name: Name { id: id(line), message_id: None }, size: 0 });
+            unconfirmed.push(Sent {
+                name: Name { id: id(line), message_id: None },
+                size: 0,
+                is_to_topic: false,
+                sent_as: None,
+            });
         }
         unconfirmed
     }

@@ -1,15 +1,15 @@
 //! Runs a topic's flow against a model of a cluster and a store, under seeded faults.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use super::TopicFlow;
 use super::protocol::{
     Command, Event, Fetch, Fetched, PartitionState, Record, Saved, TopicState, Trouble,
 };
-use crate::drain::machine::{Action, BatchId, Contents, Machine, Settings, StorageEvent, Time};
-use crate::message::fingerprint::Fingerprint;
+use crate::drain::machine::{Action, Machine, Time};
 use crate::source;
+use crate::source::simulated::{self, Storage};
 
 const SCHEDULES: u64 = 1500;
 const PARTITIONS: i32 = 3;
@@ -37,29 +37,18 @@ struct World {
     published: usize,
     /// Retention or a new topic took them.
     deleted: BTreeSet<Id>,
-    archived: BTreeSet<Id>,
     reports_of_loss: u32,
     saved: Saved,
     fetch: Fetch,
     requests: VecDeque<Command>,
     answers: VecDeque<Event<Id>>,
     work: Vec<Action<Id, source::Command>>,
-    batches: HashMap<BatchId, Vec<Id>>,
-    store_is_up: bool,
+    storage: Storage,
     cluster_is_up: bool,
-    spool_is_full: bool,
 }
 
 fn machine(seed: u64) -> Machine<TopicFlow<Id>> {
-    let settings = Settings {
-        max_batch_bytes: 5000,
-        max_batch_age: Duration::from_millis(100),
-        max_open_bytes: 1 << 20,
-        max_spool_bytes: 60_000,
-        delivery_limit: 5,
-        until_empty: false,
-    };
-    Machine::new(settings, seed)
+    Machine::new(simulated::settings(), seed)
 }
 
 impl World {
@@ -74,17 +63,14 @@ impl World {
             partitions: (0..PARTITIONS).map(|number| (number, Partition::default())).collect(),
             published: 0,
             deleted: BTreeSet::new(),
-            archived: BTreeSet::new(),
             reports_of_loss: 0,
             saved: Saved::default(),
             fetch: Fetch::default(),
             requests: VecDeque::new(),
             answers: VecDeque::new(),
             work: Vec::new(),
-            batches: HashMap::new(),
-            store_is_up: true,
+            storage: Storage::default(),
             cluster_is_up: true,
-            spool_is_full: false,
         };
         world.restart();
         world
@@ -123,9 +109,9 @@ impl World {
                 let some = (0..PARTITIONS).filter(|_| self.rng.bool()).collect();
                 self.assign(some);
             }
-            2 => self.store_is_up = false,
+            2 => self.storage.is_down = true,
             3 => self.cluster_is_up = false,
-            4 => self.spool_is_full = true,
+            4 => self.storage.spool_is_full = true,
             5 => {
                 let start = self.rng.usize(partition.start..=partition.log.len());
                 self.deleted.extend(partition.log[partition.start..start].iter().flatten());
@@ -141,7 +127,8 @@ impl World {
                 self.make_again()
             }
             8..=10 => {
-                (self.store_is_up, self.cluster_is_up, self.spool_is_full) = (true, true, false)
+                (self.storage.is_down, self.cluster_is_up, self.storage.spool_is_full) =
+                    (false, true, false)
             }
             _ => self.publish(),
         }
@@ -170,7 +157,7 @@ impl World {
         self.now += STEP;
         let plan = self.machine.advance(self.now);
         if plan.probe {
-            self.machine.probed(self.store_is_up, self.now);
+            self.machine.probed(!self.storage.is_down, self.now);
         }
         for (_, action) in plan.actions {
             match action {
@@ -186,7 +173,9 @@ impl World {
         }
         while self.rng.u8(..4) > 0 && !self.work.is_empty() {
             let work = self.work.swap_remove(self.rng.usize(..self.work.len()));
-            self.carry_out(work);
+            if let Some(event) = self.storage.carry_out(work) {
+                self.machine.handle_storage(0, event, self.now);
+            }
         }
         if let Some(request) = self.requests.pop_front_if(|_| self.rng.bool()) {
             let answer = self.answer(request);
@@ -196,36 +185,6 @@ impl World {
             self.tell(answer);
         }
         self.deliver();
-    }
-
-    fn carry_out(&mut self, work: Action<Id, source::Command>) {
-        let event = match work {
-            Action::Pack { batch, .. } if self.spool_is_full => StorageEvent::Dropped(batch),
-            Action::Pack { batch, messages, .. } => {
-                let (count, fingerprint) = (messages.len() as u32, Fingerprint([0; 16]));
-                self.batches.insert(batch, messages);
-                StorageEvent::Packed(
-                    batch,
-                    Contents {
-                        messages: count,
-                        can_shrink: false,
-                        fingerprint,
-                        redelivered: false,
-                    },
-                )
-            }
-            Action::Upload(batch) if self.store_is_up => {
-                self.archived.extend(&self.batches[&batch]);
-                StorageEvent::Stored(batch)
-            }
-            Action::Upload(batch) => StorageEvent::StoreFailed { batch, too_large: false },
-            Action::Sync(batch) => StorageEvent::Synced(batch),
-            Action::CheckSpool { .. } => {
-                StorageEvent::SpoolChecked { has_room: !self.spool_is_full }
-            }
-            _ => return,
-        };
-        self.machine.handle_storage(0, event, self.now);
     }
 
     fn answer(&mut self, request: Command) -> Event<Id> {
@@ -257,7 +216,7 @@ impl World {
                     let mut before =
                         partition.log.iter().take(offset as usize).skip(partition.start).flatten();
                     assert!(
-                        !is_for_this_topic || before.all(|id| self.archived.contains(id)),
+                        !is_for_this_topic || before.all(|id| self.storage.archived.contains(id)),
                         "seed {}: committed before it was stored",
                         self.seed
                     );
@@ -314,7 +273,8 @@ fn no_schedule_of_faults_loses_a_record_that_the_cluster_still_has() {
             world.inflict();
             (0..world.rng.usize(..pace)).for_each(|_| world.step());
         }
-        (world.store_is_up, world.cluster_is_up, world.spool_is_full) = (true, true, false);
+        (world.storage.is_down, world.cluster_is_up, world.storage.spool_is_full) =
+            (false, true, false);
         world.assign(Vec::from_iter(0..PARTITIONS));
         let is_done = |world: &World| {
             let is_committed =
@@ -327,7 +287,7 @@ fn no_schedule_of_faults_loses_a_record_that_the_cluster_still_has() {
         });
         assert!(done.is_some(), "seed {seed} never caught up");
         let lost = (0..world.published)
-            .find(|id| !world.archived.contains(id) && !world.deleted.contains(id));
+            .find(|id| !world.storage.archived.contains(id) && !world.deleted.contains(id));
         assert_eq!(lost, None, "seed {seed}");
         remade += u32::from(world.generation > 0);
         reported += u32::from(world.reports_of_loss > 0);

@@ -285,7 +285,9 @@ impl World {
             | Action::Upload(_)
             | Action::Repack { .. }
             | Action::CheckSpool { .. } => self.schedule(Job::Work(action)),
-            Action::Source(source::Command::Kafka(_)) => panic!("a command for another source"),
+            Action::Source(source::Command::Kafka(_) | source::Command::Sqs(_)) => {
+                panic!("a command for another source")
+            }
             Action::Source(source::Command::RabbitMq(command)) => {
                 if self.machine.flow_mut(QUEUE).unwrap().confirm(&command) && self.connected {
                     self.to_broker.push_back(command);
