@@ -86,7 +86,9 @@ impl Located {
         // Between quorum queues even a first delivery is marked as redelivered, and carries a count.
         let counted =
             self.record.diagnosis().properties.headers().get("x-delivery-count").is_some();
-        let came_back = self.record.delivery.redelivered && !counted;
+        // On SQS the count of receives always carries on from the source queue.
+        let is_sqs = self.record.message.envelope.sqs().is_some();
+        let came_back = self.record.delivery.redelivered && !counted && !is_sqs;
         let mut search = |archived_since| {
             let filter = Filter { id: vec![self.record.id], archived_since, ..Filter::default() };
             let search = Search::new(archive, &filter).expect("an id is a valid filter");

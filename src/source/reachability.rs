@@ -1,8 +1,16 @@
 //! Tells the daemon whether a source can be reached, where only its replies show that.
 
 use super::AnyFlow;
-use crate::drain::{Core, Notice};
+use crate::drain::{Core, Notice, Status};
 use crate::message::SourceKind;
+
+/// Why a request about a queue failed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Trouble {
+    Unreachable,
+    /// The queue or topic is missing, or a permission is.
+    Unavailable,
+}
 
 pub struct Reachability {
     source: SourceKind,
@@ -10,6 +18,15 @@ pub struct Reachability {
     address: String,
     /// The requests in a row that did not reach it; `None` before the first.
     failures: Option<u32>,
+}
+
+impl Trouble {
+    pub fn status(self) -> Status {
+        match self {
+            Trouble::Unreachable => Status::WaitingForBroker,
+            Trouble::Unavailable => Status::Unavailable,
+        }
+    }
 }
 
 impl Reachability {

@@ -77,17 +77,17 @@ fn the_dead_letters_of_lambda_sns_and_eventbridge_have_causes_and_no_source_queu
     scene.sink.drain();
     let hit = |text| scene.sink.search(&[text]).remove(0);
     for (text, kind, cause) in [
-        ("ord-1", Value::Null, "Task timed out after "),
-        ("ord-2", json!("pricing"), "KeyError: no customer"),
-        ("ord-3", json!("Order Placed"), "NO_PERMISSIONS: Access denied"),
-        (r#""order":"ord-4""#, json!("order-events"), "order-events: JSON body"),
+        ("ord-1", None, "Task timed out after "),
+        ("ord-2", Some("pricing"), "KeyError: no customer"),
+        ("ord-3", Some("Order Placed"), "NO_PERMISSIONS: Access denied"),
+        (r#""order":"ord-4""#, Some("order-events"), "order-events: JSON body"),
     ] {
         let hit = hit(text);
         assert!(hit["cause"].as_str().unwrap().starts_with(cause), "{hit}");
-        assert_eq!(
-            json!([hit["origin_queue"], scene.sink.show(&hit["id"])["message_type"]]),
-            json!([null, kind])
-        );
+        let page = scene.sink.run(&["show", hit["id"].as_str().unwrap()]).ok();
+        let shown =
+            page.text().lines().find_map(|line| line.strip_prefix("  Type ")).map(str::trim);
+        assert_eq!((&hit["origin_queue"], shown), (&Value::Null, kind));
     }
     assert_eq!(hit("ord-2")["died_at"], "2026-12-31T14:05:00Z");
     assert_eq!(

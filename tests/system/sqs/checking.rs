@@ -131,3 +131,22 @@ fn a_bad_section_exits_78_and_names_the_key() {
         assert!(complaint.contains(&key) && complaint.contains(advice), "{complaint}");
     }
 }
+
+#[test]
+fn the_console_is_given_the_depth_of_a_dlq_and_receives_nothing() {
+    let scene = Scene::standard();
+    scene.kill(numbered(0..2));
+    let console = scene.sink.spawn(&["ui", "--listen", "127.0.0.1:0"]);
+    console.wait_for_log("Ctrl-C");
+    let log = console.log();
+    let (origin, token) = log.split_whitespace().find_map(|it| it.split_once("/#token=")).unwrap();
+    let request = ureq::Agent::config_builder()
+        .proxy(None)
+        .build()
+        .new_agent()
+        .get(format!("{origin}/api/broker"));
+    let mut response = request.header("Authorization", format!("Bearer {token}")).call().unwrap();
+    let answer: Value = response.body_mut().read_json().unwrap();
+    assert_eq!(answer["queues"], json!([{"vhost": "main", "dlq": scene.dlq, "depth": 2}]));
+    assert!(answer["has_broker"] == true && scene.gateway.calls("Receive").is_empty());
+}

@@ -13,7 +13,7 @@ use tokio::sync::OnceCell;
 
 use super::flow::protocol::{Counts, Delivery, Entry, Outcome};
 use super::reply_budget::Room;
-use crate::drain::{MEMORY_BYTES, Received, Shared};
+use crate::drain::{Received, Shared};
 use crate::message::sqs::{self, Attribute, Fields};
 use crate::message::{Body, Envelope, Message};
 use crate::source::sqs::account::{Account, name_in_url};
@@ -22,9 +22,6 @@ use crate::source::sqs::error::{Error, ErrorKind};
 
 /// What a message takes in memory beside its attributes and its body.
 const OVERHEAD_BYTES: u64 = 1500;
-/// After this long, a reply takes its memory all the same.
-const MEMORY_PATIENCE: Duration = Duration::from_secs(10);
-const MEMORY_POLL: Duration = Duration::from_millis(2);
 const SOURCES_LIFETIME: Duration = Duration::from_secs(60);
 const MAX_SUSPECTS: usize = 100_000;
 
@@ -65,7 +62,7 @@ impl Queue {
         most: usize,
         wait: Duration,
     ) -> Result<Vec<Delivery<Received>>, Error> {
-        let room = Room::default();
+        let room = Room::new(&self.shared);
         let request = (self.account.client().await.receive_message().queue_url(self.url().await?))
             .max_number_of_messages(most as i32)
             .wait_time_seconds(wait.as_secs() as i32)
@@ -86,15 +83,8 @@ impl Queue {
             fields.only_source = Box::pin(self.only_source()).await;
         }
         let mut deliveries = Vec::with_capacity(messages.len());
-        let start = Instant::now();
         for (handle, fields, body) in messages {
             let bytes = (fields.attribute_bytes() * 2 + body.len()) as u64 + OVERHEAD_BYTES;
-            // Waiting on the budget itself would hold up every other request.
-            while !self.shared.memory.admits(bytes, MEMORY_BYTES)
-                && start.elapsed() < MEMORY_PATIENCE
-            {
-                tokio::time::sleep(MEMORY_POLL).await;
-            }
             let message = Received {
                 session: Arc::default(),
                 sequence: fields.sequence(),

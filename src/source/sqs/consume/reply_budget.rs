@@ -1,11 +1,13 @@
 //! Bounds the memory of the replies that are being read, across all queues.
 //!
 //! A reply can hold ten messages of 1 MiB, and the SDK reads all of it before it returns. So the
-//! body of each reply stays in its socket until there is room for it.
+//! body of each reply stays in its socket until there is room for it, here and among the messages that
+//! wait to be packed.
 
 use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
 
 use aws_sdk_sqs::config::interceptors::BeforeDeserializationInterceptorContextMut;
 use aws_sdk_sqs::config::{ConfigBag, Intercept, RuntimeComponents};
@@ -14,17 +16,52 @@ use aws_smithy_types::body::SdkBody;
 use hyper::body::{Body, Bytes, Frame};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+use crate::drain::{MEMORY_BYTES, Shared};
+
 /// A larger reply is read alone.
 const BUDGET_BYTES: u32 = 4 << 20;
 static BUDGET: Semaphore = Semaphore::const_new(BUDGET_BYTES as usize);
 
+/// After this long, a reply is read even if the daemon's memory is full.
+const MEMORY_PATIENCE: Duration = Duration::from_secs(10);
+const MEMORY_POLL: Duration = Duration::from_millis(2);
+
 /// For one request. The room is given back when the last clone is dropped.
-#[derive(Clone, Debug, Default)]
-pub struct Room(Arc<OnceLock<SemaphorePermit<'static>>>);
+#[derive(Clone)]
+pub struct Room {
+    shared: Arc<Shared>,
+    permit: Arc<OnceLock<SemaphorePermit<'static>>>,
+}
 
 struct WaitingBody {
     admission: Option<Pin<Box<dyn Future<Output = ()> + Send + Sync>>>,
     body: SdkBody,
+}
+
+impl Room {
+    pub fn new(shared: &Arc<Shared>) -> Self {
+        Room { shared: shared.clone(), permit: Arc::default() }
+    }
+
+    async fn wait_for(self, bytes: u32) {
+        let _ = BUDGET
+            .acquire_many(bytes.min(BUDGET_BYTES))
+            .await
+            .map(|permit| self.permit.set(permit));
+        let start = Instant::now();
+        // Blocking on the daemon's budget would hold up every other request.
+        while !self.shared.memory.admits(bytes.into(), MEMORY_BYTES)
+            && start.elapsed() < MEMORY_PATIENCE
+        {
+            tokio::time::sleep(MEMORY_POLL).await;
+        }
+    }
+}
+
+impl std::fmt::Debug for Room {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str("Room")
+    }
 }
 
 impl Intercept for Room {
@@ -40,10 +77,7 @@ impl Intercept for Room {
     ) -> Result<(), BoxError> {
         let response = context.response_mut();
         let length = response.headers().get("content-length").and_then(|text| text.parse().ok());
-        let (bytes, room) = (length.unwrap_or(BUDGET_BYTES).min(BUDGET_BYTES), self.clone());
-        let admission = Box::pin(async move {
-            let _ = BUDGET.acquire_many(bytes).await.map(|permit| room.0.set(permit));
-        });
+        let admission = Box::pin(self.clone().wait_for(length.unwrap_or(BUDGET_BYTES)));
         let waiting = WaitingBody { admission: Some(admission), body: response.take_body() };
         *response.body_mut() = SdkBody::from_body_1_x(waiting);
         Ok(())

@@ -96,10 +96,13 @@ impl Queues {
         }
     }
 
-    /// The messages that are visible, and those that are in flight.
+    /// The messages that are visible or delayed, and those that are in flight.
     pub fn counts(&self, queue: &str) -> [u64; 2] {
         let reply = self.call("GetQueueAttributes", queue, json!({"AttributeNames": ["All"]}));
-        ["ApproximateNumberOfMessages", "ApproximateNumberOfMessagesNotVisible"]
-            .map(|name| reply["Attributes"][name].as_str().unwrap().parse().unwrap())
+        let [visible, delayed, in_flight] = ["", "Delayed", "NotVisible"].map(|kind| {
+            let count = &reply["Attributes"][format!("ApproximateNumberOfMessages{kind}")];
+            count.as_str().unwrap().parse::<u64>().unwrap()
+        });
+        [visible + delayed, in_flight]
     }
 }

@@ -355,8 +355,7 @@ impl<M> Flow for TopicFlow<M> {
         }
         match (self.trouble(), pipeline.pause_reason(cx)) {
             (_, Some(pause)) if pause != Status::Starting => pause,
-            (Some(Trouble::Unreachable), _) => Status::WaitingForBroker,
-            (Some(Trouble::Unavailable), _) => Status::Unavailable,
+            (Some(trouble), _) => trouble.status(),
             (None, None) if self.owned.is_some() && self.topic.is_some() => Status::Draining,
             // A rebalance takes a moment. One that never ends shows as a queue that is stalled.
             _ if before == Status::Draining => before,

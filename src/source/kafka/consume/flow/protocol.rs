@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::drain::machine;
 pub use crate::source::kafka::admin::{PartitionState, TopicState};
+pub use crate::source::reachability::Trouble;
 
 pub type Context<'a, M> = machine::Context<'a, M, crate::source::Command>;
 /// For each partition, the offset of the next record.
@@ -48,13 +49,6 @@ pub struct Record<M> {
     pub bytes: u64,
     pub is_large: bool,
     pub message: M,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Trouble {
-    Unreachable,
-    /// The topic is missing, or this user may not read it.
-    Unavailable,
 }
 
 /// Surveys and commits are answered in the order in which they were asked.

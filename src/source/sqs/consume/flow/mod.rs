@@ -256,8 +256,7 @@ impl<M> Flow for QueueFlow<M> {
         }
         match (pipeline.pause_reason(cx), self.trouble()) {
             (Some(pause), _) if pause != Status::Starting => pause,
-            (_, Some(Trouble::Unreachable)) => Status::WaitingForBroker,
-            (_, Some(Trouble::Unavailable)) => Status::Unavailable,
+            (_, Some(trouble)) => trouble.status(),
             (None, None) if self.has_surveyed => Status::Draining,
             _ if before == Status::Draining => before,
             _ => Status::Starting,

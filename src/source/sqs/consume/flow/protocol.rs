@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::drain::machine;
+pub use crate::source::reachability::Trouble;
 pub use crate::source::sqs::queue_state::Counts;
 
 pub type Context<'a, M> = machine::Context<'a, M, crate::source::Command>;
@@ -53,13 +54,6 @@ pub enum Outcome {
     TryAgain,
     /// The handle is no longer valid, so the message may come again under another.
     Expired,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Trouble {
-    Unreachable,
-    /// The queue is missing, or a permission is.
-    Unavailable,
 }
 
 #[derive(Debug)]
