@@ -1,17 +1,23 @@
 //! `cargo bench -- [SUITE...]`: the product beside its peers, in one run. See docs/benchmarks.md.
 
+mod aged;
 mod commands;
 mod drain;
+#[path = "../../tests/system/searching/fixture.rs"]
+#[allow(dead_code)]
+mod fixture;
 mod kafka;
+mod memory_store;
 mod replay;
 mod search;
 mod soak;
 mod sqs;
 mod support;
 
-const SUITES: [(&str, fn()); 7] = [
+const SUITES: [(&str, fn()); 8] = [
     ("drain", drain::run),
     ("search", search::run),
+    ("aged", aged::run),
     ("replay", replay::run),
     ("kafka", kafka::run),
     ("sqs", sqs::run),

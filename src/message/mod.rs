@@ -50,6 +50,14 @@ pub type Site = (SourceKind, String);
 impl SourceKind {
     pub const ALL: [SourceKind; 3] = [SourceKind::RabbitMq, SourceKind::Kafka, SourceKind::Sqs];
 
+    /// How long it can keep a dead letter, and so how far apart two copies of one can be archived.
+    pub fn longest_stay(self) -> Option<jiff::SignedDuration> {
+        match self {
+            SourceKind::RabbitMq | SourceKind::Kafka => None,
+            SourceKind::Sqs => Some(jiff::SignedDuration::from_hours(14 * 24)),
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             SourceKind::RabbitMq => "rabbitmq",

@@ -29,6 +29,7 @@ use aws_smithy_http_client::{Builder, ConnectorBuilder, tls};
 use tokio::runtime::Runtime;
 use tokio::time::timeout;
 
+use super::clock::Clock;
 use super::{Backend, Content, Download, ErrorKind, Fault, Listing, Object, Page};
 use crate::config::ArchiveConfig;
 
@@ -45,6 +46,7 @@ const MIN_CLASSED_BYTES: u64 = 128 << 10;
 pub struct S3 {
     runtime: Arc<Runtime>,
     client: Client,
+    clock: Clock,
     bucket: String,
     /// Empty, or ending in `/`.
     prefix: String,
@@ -63,8 +65,10 @@ impl S3 {
             .thread_name("s3")
             .enable_all()
             .build()?;
+        let clock = Clock::default();
         Ok(S3 {
-            client: runtime.block_on(client(config)),
+            client: runtime.block_on(client(config, clock.clone())),
+            clock,
             runtime: Arc::new(runtime),
             bucket: bucket.to_owned(),
             prefix: prefix.to_owned(),
@@ -175,6 +179,7 @@ impl Backend for S3 {
         let request = (self.client.list_objects_v2().bucket(&self.bucket))
             .prefix(self.full(listing.prefix))
             .set_start_after(listing.after.map(|key| self.full(key)))
+            .set_max_keys(listing.limit.map(i32::from))
             .set_delimiter(listing.shallow.then(|| "/".to_owned()))
             .set_continuation_token(listing.resume.map(str::to_owned));
         let reply = self.send("s3:ListBucket", request.send())?;
@@ -202,6 +207,10 @@ impl Backend for S3 {
 
     fn locate(&self, key: &str) -> String {
         format!("s3://{}/{}", self.bucket, self.full(key))
+    }
+
+    fn now(&self) -> jiff::Timestamp {
+        self.clock.now()
     }
 }
 
@@ -266,9 +275,10 @@ pub async fn aws_settings(region: Option<String>, endpoint: Option<&str>) -> aws
     loader().region(region.or_else("us-east-1")).load().await
 }
 
-async fn client(config: &ArchiveConfig) -> Client {
+async fn client(config: &ArchiveConfig, clock: Clock) -> Client {
     let shared = aws_settings(config.region.clone(), config.endpoint.as_deref()).await;
     let mut builder = aws_sdk_s3::config::Builder::from(&shared)
+        .interceptor(clock)
         .retry_config(RetryConfig::disabled())
         .timeout_config(TimeoutConfig::builder().connect_timeout(CONNECT_TIMEOUT).build())
         .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
