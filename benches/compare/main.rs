@@ -11,14 +11,16 @@ mod memory_store;
 mod replay;
 mod search;
 mod soak;
+mod sqs;
 mod support;
 
-const SUITES: [(&str, fn()); 7] = [
+const SUITES: [(&str, fn()); 8] = [
     ("drain", drain::run),
     ("search", search::run),
     ("aged", aged::run),
     ("replay", replay::run),
     ("kafka", kafka::run),
+    ("sqs", sqs::run),
     ("commands", commands::run),
     ("soak", soak::run),
 ];

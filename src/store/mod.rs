@@ -4,7 +4,7 @@ mod clock;
 mod directory;
 mod s3;
 
-pub use s3::aws_credentials;
+pub use s3::{aws_credentials, aws_settings, why_unsent};
 
 use std::io::Read;
 use std::ops::Range;

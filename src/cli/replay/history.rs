@@ -38,8 +38,7 @@ fn describe(act: &Overview) -> Vec<String> {
         format!("{:.0}  {}  {} {done}{status}", act.at, act.id, act.by),
         format!("    selection: {}", act.selection),
     ];
-    let sent = act.destinations.iter();
-    lines.extend(sent.map(|(to, number)| went(to, *number)));
+    lines.extend(act.destinations.iter().map(went));
     // An act of 0.1.0 has only the number.
     lines.extend(
         (act.failed > 0 && act.not_sent.is_empty())

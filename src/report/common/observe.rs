@@ -70,7 +70,11 @@ pub fn observe(record: &Record) -> BTreeSet<(Subject, Fact)> {
             for (pointer, path) in parts {
                 let is_unused = |part: &&Value| **part == json!([]) || **part == json!({});
                 let part = json.pointer(pointer).filter(|part| !is_unused(part));
-                part.into_iter().for_each(|part| walk(part, path, 1, &mut seen));
+                // SNS carries its message as JSON in a string.
+                let inner =
+                    part.and_then(Value::as_str).and_then(|it| serde_json::from_str(it).ok());
+                let inner = inner.filter(Value::is_object);
+                inner.as_ref().or(part).into_iter().for_each(|part| walk(part, path, 1, &mut seen));
             }
         }
     }

@@ -121,7 +121,7 @@ function facts({ detail, message_state: status, properties }) {
   return pairs([
     ['died (UTC)', when(detail.died_at)],
     ['archived (UTC)', when(detail.archived_at)],
-    [detail.source === 'kafka' ? 'Kafka section' : 'vhost', detail.vhost],
+    [{ kafka: 'Kafka section', sqs: 'SQS section' }[detail.source] ?? 'vhost', detail.vhost],
     [
       'signature',
       signature &&
@@ -148,7 +148,7 @@ function path(detail) {
     h(
       'div',
       'route',
-      h('div', '', exchange === '' && detail.source !== 'kafka' ? '(default exchange)' : exchange),
+      h('div', '', exchange === '' && detail.source === 'rabbitmq' ? '(default exchange)' : exchange),
       h('div', 'arrow'),
       h('div', 'mono muted', key),
     );

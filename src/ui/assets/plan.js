@@ -26,8 +26,11 @@ export function replayPlan(plan, refusals) {
         'depth',
         depth
           ? [
-              `${number(depth.messages)} deep, `,
-              h('span', depth.consumers ? '' : 'waits', counted(depth.consumers, 'consumer')),
+              `${number(depth.messages)} deep`,
+              depth.consumers !== null && [
+                ', ',
+                h('span', depth.consumers ? '' : 'waits', counted(depth.consumers, 'consumer')),
+              ],
             ]
           : '?',
       ),

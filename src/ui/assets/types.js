@@ -145,7 +145,7 @@
 /** @typedef {{to_queue?: string | null, again?: boolean, rate?: number | null, note?: string | null, continues?: string[]}} Choices */
 /** @typedef {Choices & {filter: string}} ReplayRequest */
 /** @typedef {{reason: string, cause: string, mend: string, owed: boolean, messages: number, named: {id: string, message_id: string | null}[]}} NotSent */
-/** @typedef {{to: Destination, messages: number, bytes: number, depth: {messages: number, consumers: number} | null,  warning: string | null}} Route */
+/** @typedef {{to: Destination, messages: number, bytes: number, depth: {messages: number, consumers: number | null} | null, warning: string | null}} Route */
 /** @typedef {{matched: number, messages: number, routes: Route[], changes: Record<string, number>,  skipped: NotSent[], repeated_ids: {count: number}, warning: string | null, unreadable: string[]}} ReplayPlan */
 /** @typedef {{act: string | null, matched: number, messages: number, by_dlq: Record<string, number>, unchanged: Record<string, number>, foreign: number, held_back: NotSent[], warning: string | null, unreadable: string[]}} Dismissal */
 /** @typedef {{ticket?: string, replay?: ReplayPlan, refusals?: (string | null)[], dismissal?: Dismissal}} Plan */

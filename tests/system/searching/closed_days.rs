@@ -6,7 +6,7 @@ use dlq_sink::archive::Archive;
 use dlq_sink::archive::id::RecordId;
 use dlq_sink::archive::index::{Indexer, closed_before};
 use dlq_sink::archive::journal::{Destination, Ending, Journal, Kind, Part, State};
-use dlq_sink::archive::keys::BatchKey;
+use dlq_sink::archive::keys::{self, BatchKey};
 use dlq_sink::parallel;
 use dlq_sink::service::Counter;
 use itertools::Itertools;
@@ -192,6 +192,7 @@ fn old_acts_come_from_the_index_until_they_expire_and_a_late_end_still_counts() 
     asleep.parts.push(Part {
         to: Some(Destination::Queue("orders".into())),
         ids: [ids[295]].into_iter().collect(),
+        ..Part::default()
     });
     asleep.end(&archive, Ending::Stopped).unwrap();
     acts[..30].iter().for_each(|act| fs::remove_file(act).unwrap());
@@ -278,10 +279,12 @@ fn a_day_closes_by_the_clock_of_the_store() {
     with_s3_credentials(|port| {
         let link = Proxy::http(port);
         let archive = fixture::open(&sink().in_s3(link.port));
-        link.rewrite(&Timestamp::now().strftime(" %Y ").to_string(), " 2001 ");
+        // The weekdays repeat after 28 years.
+        let year = keys::day_of(Timestamp::now()).year();
+        link.rewrite(&format!(" {year} "), &format!(" {} ", year - 28));
         archive.queues().unwrap();
         let closed_before = Timestamp::from_millisecond(closed_before(&archive)).unwrap();
-        assert!(closed_before < "2002-01-01T00:00:00Z".parse().unwrap(), "{closed_before}");
+        assert!(keys::day_of(closed_before).year() <= year - 28, "{closed_before}");
     });
 }
 

@@ -79,7 +79,7 @@ pub fn dismissed_at_once(archive: &Archive, id: RecordId) {
     let mut act = Journal::default().new_act(Kind::Dismiss, "oncall", "--since 1h", Some("known"));
     act.at = id.batch.time() + SignedDuration::from_secs(1);
     act.id = BatchName::new(act.at, "").to_string().parse().unwrap();
-    act.parts.push(Part { to: None, ids: [id].into_iter().collect() });
+    act.parts.push(Part { to: None, ids: [id].into_iter().collect(), ..Part::default() });
     act.end(archive, Ending::Finished).unwrap();
 }
 
