@@ -148,7 +148,11 @@ function path(detail) {
     h(
       'div',
       'route',
-      h('div', '', exchange === '' && detail.source === 'rabbitmq' ? '(default exchange)' : exchange),
+      h(
+        'div',
+        '',
+        exchange === '' && detail.source === 'rabbitmq' ? '(default exchange)' : exchange,
+      ),
       h('div', 'arrow'),
       h('div', 'mono muted', key),
     );

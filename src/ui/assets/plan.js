@@ -27,10 +27,9 @@ export function replayPlan(plan, refusals) {
         depth
           ? [
               `${number(depth.messages)} deep`,
-              depth.consumers !== null && [
-                ', ',
+              depth.consumers !== null && ', ',
+              depth.consumers !== null &&
                 h('span', depth.consumers ? '' : 'waits', counted(depth.consumers, 'consumer')),
-              ],
             ]
           : '?',
       ),
