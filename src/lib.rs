@@ -11,6 +11,7 @@ pub mod check;
 pub mod cli;
 pub mod config;
 pub mod drain;
+pub mod erase;
 mod http;
 mod jq;
 pub mod message;

@@ -4,13 +4,12 @@ use std::collections::HashSet;
 
 use std::io;
 
-use jiff::{SignedDuration, Timestamp};
-
 use crate::archive::id::BatchName;
+use crate::archive::journal::{self, IdSet, Journal};
 use crate::archive::keys::{self, BatchKey};
 use crate::archive::receipt::listed_key;
 use crate::archive::record::Record;
-use crate::archive::{Archive, ReadError, journal};
+use crate::archive::{Archive, ReadError, index};
 use crate::parallel;
 use crate::store::{ErrorKind, Listing, StoreError};
 
@@ -34,28 +33,32 @@ pub struct Verdict {
     pub blobs: u64,
     pub journal_objects: u64,
     pub problems: Vec<Problem>,
+    /// Blobs that no record points to, as a crash can leave them. They are no damage.
+    pub orphans: Vec<String>,
+    /// The keys of the blobs that records point to.
+    pointers: Vec<String>,
 }
 
 struct Verifier<'a> {
     archive: &'a Archive,
-    /// What was archived before then may have been deleted on purpose.
-    expired_before: Timestamp,
+    erased: &'a IdSet,
 }
 
 /// `progress` is told how many objects are done, and how many there are.
 pub fn verify(
     archive: &Archive,
-    retention_days: Option<u16>,
+
     mut progress: impl FnMut(u64, u64),
 ) -> Result<Verdict, StoreError> {
-    let retention = retention_days.map(|days| SignedDuration::from_hours(24 * i64::from(days)));
-    let expired_before = retention.map_or(Timestamp::MIN, |age| Timestamp::now() - age);
-    let verifier = Verifier { archive, expired_before };
+    let journal = Journal::load(archive)?;
+    let verifier = Verifier { archive, erased: journal.erased() };
 
     // A receipt is written after its batches, so this order never misses a new batch.
+    let blobs = archive.store.list(Listing::all(keys::BLOBS))?.objects;
     let receipts = archive.store.list(Listing::all(keys::RECEIPTS))?.objects;
     let inventory = archive.inventory()?;
-    let present: HashSet<_> = inventory.batches.iter().collect();
+    // By name, because `erase` writes a batch again under another checksum.
+    let present: HashSet<_> = inventory.batches.iter().map(|key| key.name).collect();
 
     let mut total = Verdict::default();
     total.problems.extend(inventory.strays.iter().map(|key| archive.stray(key).into()));
@@ -66,6 +69,7 @@ pub fn verify(
         total.records += verdict.records;
         total.blobs += verdict.blobs;
         total.problems.extend(verdict.problems);
+        total.pointers.extend(verdict.pointers);
         done += 1;
         progress(done, objects);
     };
@@ -75,6 +79,16 @@ pub fn verify(
     parallel::each(&receipts, READERS, check, |_, problems| {
         add(Verdict { problems, ..Verdict::default() })
     });
+    let pointers = HashSet::<_>::from_iter(std::mem::take(&mut total.pointers));
+    let orphans = blobs
+        .iter()
+        .filter(|blob| blob.modified >= archive.expired_before() && !pointers.contains(&blob.key));
+    total.orphans = orphans.map(|blob| archive.store.locate(&blob.key)).collect();
+    match index::holding_erased(archive, journal.erased()) {
+        Ok(keys) => total.problems.extend(keys.iter().map(|key| verifier.unerased(key))),
+
+        Err(error) => total.problems.push(error.into()),
+    }
     let (journal_objects, errors) = journal::check_every_object(archive)?;
     total.journal_objects = journal_objects;
     total.problems.extend(errors.into_iter().map(Problem::from));
@@ -87,7 +101,13 @@ impl Verifier<'_> {
         let mut verdict = Verdict { batches: 1, ..Verdict::default() };
         match self.archive.read_batch(key) {
             Ok(records) => {
-                records.iter().for_each(|record| self.check_record(key, record, &mut verdict))
+                let records = records.iter().filter(|record| !record.is_erased());
+                let (erased, kept): (Vec<_>, Vec<_>) =
+                    records.partition(|it| self.erased.contains(it.id));
+                verdict
+                    .problems
+                    .extend((!erased.is_empty()).then(|| self.unerased(&key.to_string())));
+                kept.iter().for_each(|record| self.check_record(key, record, &mut verdict))
             }
             Err(ReadError::Store(error)) if error.kind == ErrorKind::NotFound => {
                 verdict.problems.extend(self.missing(
@@ -109,6 +129,7 @@ impl Verifier<'_> {
         }
         for blob in record.message.blobs() {
             verdict.blobs += 1;
+            verdict.pointers.push(blob.key.clone());
             verdict.problems.extend(match self.archive.open_blob(blob) {
                 Ok(mut reader) => io::copy(&mut reader, &mut io::sink())
                     .err()
@@ -121,24 +142,32 @@ impl Verifier<'_> {
         }
     }
 
-    fn check_receipt(&self, key: &str, present: &HashSet<&BatchKey>) -> Vec<Problem> {
+    fn check_receipt(&self, key: &str, present: &HashSet<BatchName>) -> Vec<Problem> {
         let receipt = match self.archive.read_receipt(key) {
             Ok(receipt) => receipt,
             Err(ReadError::Store(error)) if error.kind == ErrorKind::NotFound => return Vec::new(),
             Err(error) => return vec![error.into()],
         };
         let check = |name: &String| match listed_key(key, name) {
-            Some(batch) if present.contains(&batch) => None,
+            Some(batch) if present.contains(&batch.name) => None,
             Some(batch) => self.missing(&batch.to_string(), batch.name, "a receipt lists it"),
             None => Some(self.archive.damaged(key, "it lists something that is no batch").into()),
         };
         receipt.acknowledged.iter().chain(&receipt.in_doubt).filter_map(check).collect()
     }
 
+    fn unerased(&self, key: &str) -> Problem {
+        let location = self.archive.store.locate(key);
+        Problem::Damaged(format!(
+            "{location} still holds an erased message; run that `erase` again"
+        ))
+    }
+
     fn missing(&self, key: &str, batch: BatchName, witness: &str) -> Option<Problem> {
         let location = self.archive.store.locate(key);
         let witness = witness.to_owned();
-        (batch.time() >= self.expired_before).then_some(Problem::Missing { location, witness })
+        (batch.time() >= self.archive.expired_before())
+            .then_some(Problem::Missing { location, witness })
     }
 }
 

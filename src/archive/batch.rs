@@ -90,7 +90,7 @@ pub fn for_each(
     mut take: impl FnMut(Record),
 ) -> Result<(), String> {
     check(key, &packed)?;
-    let mut ids = (1..=key.records).map(|line| RecordId { batch: key.name, line });
+    let mut ids = key.ids();
     let mut numbered = true;
     stream(packed, |record| {
         numbered &= ids.next() == Some(record.id);

@@ -10,7 +10,7 @@ use jiff::tz::Offset;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use sha2::{Digest, Sha256};
 
-use super::id::{BatchName, random_name};
+use super::id::{BatchName, RecordId, random_name};
 use crate::message::SourceKind;
 
 pub const MESSAGES: &str = "v1/messages/";
@@ -162,6 +162,11 @@ impl BatchKey {
         let (records, checksum) = rest.split_once('-')?;
         let checksum = hex::FromHex::from_hex(checksum).ok()?;
         Some(BatchKey { queue, name: name.parse().ok()?, records: records.parse().ok()?, checksum })
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = RecordId> + use<> {
+        let batch = self.name;
+        (1..=self.records).map(move |line| RecordId { batch, line })
     }
 
     /// `<queue path>part_day=<day>/`

@@ -14,7 +14,7 @@ use crate::store::{Listing, Object, Page, StoreError};
 pub type Span = Range<i64>;
 
 pub const DAY_MILLIS: i64 = 86_400_000;
-/// Enough to see past a batch that was stored late, and so expires after its neighbours.
+/// In a trickle, that is several days.
 const OLDEST_KEYS: u16 = 100;
 
 /// A batch as the store lists it. If anything rewrites the object, it is no longer equal.
@@ -35,6 +35,19 @@ impl Listed {
 /// The start of the UTC day that holds `millis`.
 pub fn midnight(millis: i64) -> i64 {
     millis.max(0) / DAY_MILLIS * DAY_MILLIS
+}
+
+/// The start of the day on which the earliest of `objects` was written.
+pub fn first_day_written(objects: &[Object]) -> Option<i64> {
+    objects.iter().map(|object| midnight(object.modified.as_millisecond())).min()
+}
+
+/// While `erase` rewrites a batch, two objects have its name. Either will do, since the journal
+/// hides what they differ in.
+fn is_same_batch(a: &Object, b: &Object) -> bool {
+    let without_checksum = |key| str::rsplit_once(key, '-').map(|it| it.0);
+    without_checksum(&a.key) == without_checksum(&b.key)
+        && [a, b].iter().all(|it| BatchKey::parse(&it.key).is_some())
 }
 
 impl Archive {
@@ -67,29 +80,43 @@ impl Archive {
                 page.objects
             }))
         });
-        pages.flatten_ok()
+        pages.flatten_ok().dedup_by(|a, b| matches!((a, b), (Ok(a), Ok(b)) if is_same_batch(a, b)))
     }
 
-    /// The first objects of `span`, and the time before which they are all there are. That covers
-    /// the whole of their first day, because a lifecycle rule deletes a day's objects in any order.
+    /// The first objects of `span`, as far as any can have expired, and the time before which they
+    /// are all there are. No batch of `span` was written before `first_written`.
+    ///
+    /// A lifecycle rule deletes by the day of writing, and a day's objects in any order.
     pub fn oldest_in(
         &self,
         queue: &QueuePath,
         span: Span,
+        first_written: i64,
     ) -> Result<(Vec<Object>, i64), StoreError> {
-        let Page { mut objects, resume, .. } =
-            self.page_of(queue, &span, Some(OLDEST_KEYS), None)?;
-        if resume.is_none() {
-            return Ok((objects, span.end));
+        let (mut objects, mut resume) = (Vec::new(), None);
+        loop {
+            let page =
+                self.page_of(queue, &span, objects.is_empty().then_some(OLDEST_KEYS), resume)?;
+            objects.extend(page.objects);
+            objects.dedup_by(|a, b| is_same_batch(a, b));
+            resume = page.resume;
+            if resume.is_none() {
+                return Ok((objects, span.end));
+            }
+            let time = |object: &Object| Some(BatchKey::parse(&object.key)?.name.millis());
+            let Some((first, last)) =
+                objects.iter().find_map(time).zip(objects.iter().rev().find_map(time))
+            else {
+                continue;
+            };
+            // Batches that were written late outlive those around them.
+            let written = first_day_written(&objects).filter(|&day| day > first_written);
+            if last >= written.unwrap_or(midnight(first)) + DAY_MILLIS {
+                let seen = keys::boundary(queue, last);
+                objects.retain(|object| object.key < seen);
+                return Ok((objects, last));
+            }
         }
-        let times = objects.iter().filter_map(|object| BatchKey::parse(&object.key));
-        let times = times.map(|key| key.name.millis()).minmax().into_option();
-        let (first, last) = times.unwrap_or((span.start, span.start));
-        let seen = keys::boundary(queue, last);
-        objects.retain(|object| object.key < seen);
-        let end = (midnight(first) + DAY_MILLIS).min(span.end).max(last);
-        self.objects_in(queue, last..end).try_for_each(|it| it.map(|it| objects.push(it)))?;
-        Ok((objects, end))
     }
 
     /// The batches of every queue from `since` on.

@@ -12,12 +12,16 @@ pub mod listing;
 mod raw;
 pub mod receipt;
 pub mod record;
+pub mod tombstone;
 pub mod view;
 
 use std::borrow::Cow;
 use std::io::{self, Cursor, Read};
+use std::num::NonZeroU16;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+
+use jiff::{SignedDuration, Timestamp};
 
 use crate::config::{ArchiveConfig, Location};
 use crate::message::{Blob, Body};
@@ -59,6 +63,7 @@ pub struct Archive {
     pub store: Store,
     /// How many reads to keep in flight. S3 is slow to send a first byte, and a disk is not.
     pub readers: usize,
+    retention_days: Option<NonZeroU16>,
     abandoned: Arc<AtomicBool>,
 }
 
@@ -68,7 +73,18 @@ impl Archive {
             Location::S3 { .. } => 32,
             Location::Directory(_) => (2 * parallel::cores()).min(32),
         };
-        Ok(Archive { store: Store::open(config)?, readers, abandoned: Arc::default() })
+        Ok(Archive {
+            store: Store::open(config)?,
+            readers,
+            retention_days: config.retention_days,
+            abandoned: Arc::default(),
+        })
+    }
+
+    /// What was archived before then may have been deleted on purpose.
+    pub fn expired_before(&self) -> Timestamp {
+        let age = |days: NonZeroU16| SignedDuration::from_hours(24 * i64::from(days.get()));
+        self.retention_days.map_or(Timestamp::MIN, |days| self.store.now() - age(days))
     }
 
     /// The same archive, whose searches stop once `abandoned` is set.
@@ -132,9 +148,16 @@ impl Archive {
 
     /// Like [`Archive::for_each_record`], and `take` may keep them.
     pub fn read_records(&self, key: &BatchKey, take: impl FnMut(Record)) -> Result<(), ReadError> {
-        let path = key.to_string();
-        let packed = self.store.read(&path, None)?;
-        batch::for_each(key, packed, take).map_err(|cause| self.damaged(&path, cause))
+        let mut key = Cow::Borrowed(key);
+        let mut packed = self.store.read(&key.to_string(), None);
+        // `erase` writes a batch again under another checksum.
+        if packed.as_ref().is_err_and(|error| error.kind == ErrorKind::NotFound)
+            && let Ok(Some(successor)) = self.locate_in(&key.queue, key.name)
+        {
+            packed = self.store.read(&successor.to_string(), None);
+            key = Cow::Owned(successor);
+        }
+        batch::for_each(&key, packed?, take).map_err(|cause| self.damaged(&key.to_string(), cause))
     }
 
     /// Follows an id to its object: a listing for each vhost and one for the day.

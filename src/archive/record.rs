@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::id::RecordId;
 use super::keys::QueuePath;
 use super::raw::{Escaped, Raw};
+use super::tombstone::{self, Tombstone};
 use super::view::View;
 use crate::message::diagnosis::Diagnosis;
 use crate::message::fingerprint::Fingerprint;
@@ -51,7 +52,10 @@ pub struct Record {
 impl Delivery {
     /// The start of the fingerprint, which rules out nearly all records as copies.
     pub fn mark(&self) -> u64 {
-        u64::from_le_bytes(std::array::from_fn(|at| self.fingerprint.0[at]))
+        match self.fingerprint.0 == [0; 16] {
+            true => tombstone::MARK,
+            false => u64::from_le_bytes(std::array::from_fn(|at| self.fingerprint.0[at])) | 1 << 63,
+        }
     }
 }
 
@@ -150,7 +154,10 @@ impl Record {
     pub fn parse(line: &mut [u8], likely: Option<Arc<Place>>) -> Result<Self, String> {
         let line = simdutf8::basic::from_utf8(without_view(line)).map_err(|_| "not UTF-8")?;
         // The parser's message could quote the payload.
-        let read: Parsed = sonic_rs::from_str(line).map_err(|_| "not a record")?;
+        let Ok(read) = sonic_rs::from_str::<Parsed>(line) else {
+            let Tombstone { id, .. } = serde_json::from_str(line).map_err(|_| "not a record")?;
+            return Ok(Record::erased(id));
+        };
         let body = match (read.body, read.body_base64, read.body_object) {
             (Some(text), None, None) => Body::Inline(text.into_bytes()),
             (None, Some(text), None) => Body::Inline(

@@ -2,6 +2,7 @@
 
 mod check;
 mod dismiss;
+mod erase;
 mod filter;
 mod index;
 mod logging;
@@ -53,6 +54,8 @@ enum Command {
     Replay(replay::Arguments),
     /// Mark messages as needing no replay
     Dismiss(dismiss::Arguments),
+    /// Remove messages from the archive for good
+    Erase(erase::Arguments),
     /// Bring the search indexes up to date now
     Index(index::Arguments),
     /// Test the configuration, the permissions and the dead-letter topology
@@ -105,6 +108,7 @@ fn execute(cli: Cli) -> anyhow::Result<Outcome> {
         Command::Report(arguments) => report::execute(&config()?, &arguments),
         Command::Replay(arguments) => replay::execute(&config()?, &arguments),
         Command::Dismiss(arguments) => dismiss::execute(&config()?, &arguments),
+        Command::Erase(arguments) => erase::execute(&config()?, &arguments),
         Command::Index(arguments) => index::execute(&config()?, &arguments),
         Command::Check(arguments) => check::execute(&config()?, &arguments),
         Command::Ui(arguments) => ui::execute(&config()?, &arguments),

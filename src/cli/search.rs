@@ -1,5 +1,6 @@
 //! `dlq-sink search`
 
+mod export;
 mod table;
 
 use std::io::{self, BufWriter, IsTerminal, Write};
@@ -31,6 +32,9 @@ pub struct Arguments {
     /// Print one JSON object a line
     #[arg(long)]
     json: bool,
+    /// With --json: print whole records, bodies included
+    #[arg(long, requires = "json", conflicts_with = "count")]
+    full: bool,
     #[command(flatten)]
     filter: Box<Filter>,
 }
@@ -60,9 +64,12 @@ pub fn execute(config: &Config, arguments: &Arguments) -> anyhow::Result<Outcome
         }),
     };
     bar.finish_and_clear();
-    let (found, coverage) = found?;
+    let (found, mut coverage) = found?;
     let total = found.total;
-    let printed = print(found, &widths, arguments);
+    let printed = match arguments.full {
+        true => export::print(&archive, found, &mut coverage.unreadable),
+        false => print(found, &widths, arguments),
+    };
     // Even when the reader has left: what it did read may have had gaps.
     if !report_gaps(&coverage) {
         return Ok(Outcome::Incomplete);
@@ -106,7 +113,7 @@ pub fn warn_of_undecodable(bodies: u64) {
 }
 
 /// Names what a search could not read. Returns whether its answer is complete.
-pub fn report_gaps(Coverage { unreadable, undecodable, bypassed_indexes }: &Coverage) -> bool {
+pub fn report_gaps(Coverage { unreadable, undecodable, bypassed_indexes, .. }: &Coverage) -> bool {
     warn_of_undecodable(*undecodable);
     // One that is gone was merged into another while this search ran.
     if let Some(error) = bypassed_indexes.iter().find(|error| !error.is_not_found()) {

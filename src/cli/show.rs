@@ -48,9 +48,13 @@ struct Json<'a, Line> {
 
 pub fn execute(config: &Config, arguments: &Arguments) -> anyhow::Result<Outcome> {
     let archive = Archive::open(&config.archive)?;
-    let Some(found) = Located::find(&archive, arguments.id)? else {
-        complain(format!("no message {} in {}", arguments.id, archive.store.locate("")));
-        return Ok(Outcome::Negative);
+    let mut journal = Journal::default();
+    let found = match Located::find(&archive, &mut journal, arguments.id)? {
+        Ok(found) => found,
+        Err(absent) => {
+            complain(absent.explain(&archive, arguments.id));
+            return Ok(Outcome::Negative);
+        }
     };
     let mut out = io::BufWriter::with_capacity(128 << 10, io::stdout().lock());
     let mut outcome = Outcome::Done;
@@ -60,8 +64,7 @@ pub fn execute(config: &Config, arguments: &Arguments) -> anyhow::Result<Outcome
         io::copy(&mut archive.open_body(&found.record.message.body)?, &mut out)?;
     } else {
         let effort = if arguments.full { Effort::Thorough } else { Effort::Quick };
-        let mut journal = Journal::default();
-        let message_state = found.message_state(&archive, &mut journal, effort);
+        let message_state = found.message_state(&archive, &journal, effort);
         if !message_state.unreadable.is_empty() {
             message_state.unreadable.iter().for_each(complain);
             outcome = Outcome::Incomplete;

@@ -10,9 +10,9 @@ use crate::verify::{Problem, verify};
 
 pub fn execute(config: &Config) -> anyhow::Result<Outcome> {
     let archive = Archive::open(&config.archive)?;
-    let retention_days = config.archive.retention_days.map(u16::from);
+
     let bar = progress_bar("objects");
-    let verdict = verify(&archive, retention_days, |done, total| {
+    let verdict = verify(&archive, |done, total| {
         bar.set_length(total);
         bar.set_position(done);
     });
@@ -33,6 +33,7 @@ pub fn execute(config: &Config) -> anyhow::Result<Outcome> {
         Outcome::Incomplete
     };
     let mut lines: Vec<_> = verdict.problems.iter().map(ToString::to_string).collect();
+    lines.extend(verdict.orphans.iter().map(|blob| format!("note: no record points to {blob}")));
     let journal = match verdict.journal_objects {
         0 => String::new(),
         objects => format!(", and {} of the journal", count(objects, "object", "objects")),
@@ -46,7 +47,9 @@ pub fn execute(config: &Config) -> anyhow::Result<Outcome> {
     ));
     // The exit code is the verdict, even if nobody reads the rest.
     let _ = lines.iter().try_for_each(|line| writeln!(io::stdout(), "{}", printable(line)));
-    if retention_days.is_none() && any(|problem| matches!(problem, Problem::Missing { .. })) {
+    if config.archive.retention_days.is_none()
+        && any(|problem| matches!(problem, Problem::Missing { .. }))
+    {
         complain("if a lifecycle rule deletes old objects, set archive.retention_days to match");
     }
     Ok(outcome)

@@ -10,7 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::monitor::Monitor;
 use crate::archive::Archive;
-use crate::archive::journal::{Act, Ending, IdSet, Journal, Owner, Status};
+use crate::archive::journal::{Act, Ending, IdSet, Journal, Kind, Owner, Status};
 use crate::backoff::backoff;
 
 const NOT_LISTED: &str = "the store does not list what was just written, as it must";
@@ -45,9 +45,13 @@ pub fn claim(
             won?;
             withdrawn?;
         }
-        if let Some(Act { id, by, .. }) = rival(journal, ids, None, skew).filter(|_| attempt > 1) {
-            let waiting =
-                format!("waiting for replay {id} by {by}, which has some of these messages");
+        if let Some(Act { id, by, kind, .. }) =
+            rival(journal, ids, None, skew).filter(|_| attempt > 1)
+        {
+            let waiting = match kind {
+                Kind::Erase => format!("waiting for erasure {id} by {by}"),
+                _ => format!("waiting for replay {id} by {by}, which has some of these messages"),
+            };
             monitor.set_waiting(Some(waiting));
         }
         monitor.sleep(backoff(FIRST_WAIT, LONGEST_WAIT, attempt, &mut fastrand::Rng::new()));
@@ -100,7 +104,8 @@ pub fn holder<'a>(
     }
     // This machine's clock may be wrong by more than a lease.
     let now = journal.store_time(archive, by)?.context(NOT_LISTED)?;
-    Ok(rival(journal, ids, None, now.duration_since(Timestamp::now())))
+    Ok(rival(journal, ids, None, now.duration_since(Timestamp::now()))
+        .filter(|act| act.kind == Kind::Replay))
 }
 
 fn rival<'a>(

@@ -8,7 +8,7 @@
 //! Whatever is in doubt stays open: a duplicate can be dealt with, and a loss cannot.
 
 mod canary;
-mod claim;
+pub(crate) mod claim;
 mod dismiss;
 pub mod monitor;
 pub mod not_sent;
@@ -46,10 +46,13 @@ pub use publish::{
     Addressed, Change, Depth, DepthError, Depths, Past, Publish, Publisher, Sent, Verdict,
     wait_until,
 };
+pub(crate) use recorder::Recorder;
 pub use recorder::WINDOW;
 pub use repeats::{RepeatedId, RepeatedIds};
+pub(crate) use returns::second_deaths;
 pub use run::Summary;
 pub use scope::Scope;
+pub(crate) use selection::describe;
 
 #[derive(Clone)]
 pub struct Replayer {

@@ -18,6 +18,7 @@ const MAX_CAUSE_BYTES: usize = 500;
 pub enum Reason {
     AlreadyReplayed,
     Dismissed,
+    Erased,
     Superseded,
     OverLimit,
     Foreign,
@@ -107,6 +108,7 @@ impl Reason {
         match self {
             Reason::AlreadyReplayed => "already replayed",
             Reason::Dismissed => "dismissed",
+            Reason::Erased => "erased",
             Reason::Superseded => "replayed before, and died again",
             Reason::OverLimit => "beyond the limit",
             Reason::Foreign => "from another environment, vhost or cluster",
@@ -141,6 +143,7 @@ impl Reason {
         match self {
             Reason::AlreadyReplayed => "--again sends them once more",
             Reason::Dismissed => "--state dismissed sends them all the same",
+            Reason::Erased => "they are gone for good",
             Reason::Superseded => "replay the newer dead letters instead",
             Reason::OverLimit => "a rerun takes the next ones that are open",
             Reason::Foreign => "replay them with the configuration of that environment and vhost",

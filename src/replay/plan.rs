@@ -309,6 +309,9 @@ impl Replayer {
 /// Why a message needs no replay, unless it is open.
 pub(super) fn settled(journal: &Journal, copies: &[RecordId]) -> Option<NotSent> {
     match journal.state(copies) {
+        _ if copies.iter().any(|&id| journal.erased().contains(id)) => {
+            Some(Reason::Erased.because("erased"))
+        }
         State::Open => None,
         State::Replayed => Some(Reason::AlreadyReplayed.because("already replayed")),
         State::Dismissed => Some(Reason::Dismissed.because("dismissed")),

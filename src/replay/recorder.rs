@@ -70,6 +70,14 @@ impl Recorder {
         }
     }
 
+    /// Has the next step record `part`, without waiting for more.
+    pub fn add(&self, part: Part) {
+        let mut state = self.state();
+        state.fresh.push(part);
+        state.unrecorded += STEP_MESSAGES;
+        self.wake.notify_one();
+    }
+
     pub fn unrecorded(&self) -> usize {
         self.state().unrecorded
     }

@@ -76,20 +76,38 @@ impl JobReplay {
     }
 }
 
+/// A dead letter that is the replay of an earlier one.
+pub struct SecondDeath {
+    pub previous: RecordId,
+    /// Its own ids, the first copy first.
+    pub copies: Vec<RecordId>,
+}
+
 /// The messages that were replayed, and came back at `since` or later.
 pub fn superseded(
     archive: &Archive,
     journal: &Journal,
     since: Timestamp,
 ) -> anyhow::Result<(IdSet, Coverage)> {
+    let (deaths, coverage) = second_deaths(archive, journal, since)?;
+    Ok((deaths.iter().map(|death| death.previous).collect(), coverage))
+}
+
+/// Those that were archived at `since` or later.
+pub fn second_deaths(
+    archive: &Archive,
+    journal: &Journal,
+    since: Timestamp,
+) -> anyhow::Result<(Vec<SecondDeath>, Coverage)> {
     let archived_since = since.checked_sub(CLOCK_SLACK).ok().map(Moment);
     let filter = Filter { archived_since, ..Filter::default() };
-    let (mut replayed, mut jobs) = (IdSet::default(), HashMap::<_, Vec<_>>::new());
+    let (mut found, mut jobs) = (Vec::new(), HashMap::<_, Vec<_>>::new());
     let by_sent_id = journal.by_sent_id();
     let coverage = Search::new(archive, &filter)?.for_each_record(|hit, record| {
         let Links { previous, sqs_id, job } = Links::of(record);
         let previous = previous.or_else(|| Some(by_sent_id.get(sqs_id?)?.0));
-        previous.into_iter().for_each(|id| replayed.insert(id));
+        found
+            .extend(previous.map(|previous| SecondDeath { previous, copies: hit.ids().collect() }));
         if let Some((id, death)) = job {
             jobs.entry((record.place.vhost.clone(), id))
                 .or_default()
@@ -99,16 +117,19 @@ pub fn superseded(
     for deaths in jobs.values().filter(|deaths| deaths.len() > 1) {
         for (copies, first) in deaths {
             let replays = journal.history(copies).into_iter().filter(|it| it.kind == Kind::Replay);
-            let mut replays = replays.filter_map(|event| {
+            let replays = Vec::from_iter(replays.filter_map(|event| {
                 Some(JobReplay { died_at: first.died_at, sent_at: event.at, to: event.to?.clone() })
+            }));
+            let later = deaths.iter().filter(|(other, death)| {
+                other[0].batch > copies[0].batch
+                    && replays.iter().any(|replay| replay.led_to(death))
             });
-            let later = || deaths.iter().filter(|(other, _)| other[0].batch > copies[0].batch);
-            if replays.any(|replay| later().any(|(_, death)| replay.led_to(death))) {
-                replayed.insert(copies[0]);
-            }
+            found.extend(
+                later.map(|(other, _)| SecondDeath { previous: copies[0], copies: other.clone() }),
+            );
         }
     }
-    Ok((replayed, coverage))
+    Ok((found, coverage))
 }
 
 /// Follows what is archived from now on. It reads each batch once, however often it is asked.

@@ -20,7 +20,9 @@ pub fn render(report: &Report, printable: impl Fn(&str) -> String) -> String {
     }
     if let Some(common) = report.common.as_ref().filter(|_| report.count > 0) {
         blocks.push(common.heading(report.count));
-        blocks.push(common.findings.iter().map(|it| format!("- {}", it.sentence(code))).join("\n"));
+        blocks.push(
+            common.findings.iter().map(|it| format!("- {}", it.sentence_to_share(code))).join("\n"),
+        );
     }
     blocks.join("\n\n").trim_end().to_owned() + "\n"
 }

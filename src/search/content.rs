@@ -74,6 +74,15 @@ impl ContentTest {
         }
     }
 
+    /// See [`super::Matcher::has_text_in`].
+    pub fn has_text_in<R: BufRead>(&self, open: impl Fn() -> io::Result<R>) -> io::Result<bool> {
+        let Some(text) = &self.text else { return Ok(false) };
+        let mut bytes = open()?;
+        let decoder = Decoder::of(&Properties::default(), bytes.fill_buf()?);
+        Ok(text.is_in_stream(bytes)?
+            || !decoder.is_plain() && is_in_decoded(text, &decoder, open()?, &Cell::default())?)
+    }
+
     fn has_headers(&self, archive: &Archive, record: &Record) -> io::Result<bool> {
         if self.headers.is_empty() {
             return Ok(true);

@@ -9,9 +9,10 @@ use super::content::ContentTest;
 use super::filter::{BadFilter, Filter};
 use crate::archive::id::RecordId;
 use crate::archive::index::{Cause, Checked, Window};
-use crate::archive::journal::{ActId, State};
+use crate::archive::journal::{ActId, Journal, State};
 use crate::archive::keys::QueuePath;
 use crate::archive::listing::{DAY_MILLIS, midnight};
+use crate::archive::record::Record;
 use crate::message::SourceKind;
 use crate::message::amqp::death::{REASONS, known_reason};
 use crate::message::signature::Signature;
@@ -99,6 +100,21 @@ impl Criteria {
             && (self.reasons.is_empty() || self.reasons.iter().any(is_reason))
             && (self.signatures.is_empty()
                 || cause.signature.is_some_and(|signature| self.signatures.contains(&signature)))
+    }
+
+    /// All but the content, for a record that is in no block.
+    pub fn admits_record(&self, record: &Record, journal: &Journal) -> bool {
+        let (diagnosis, ids) = (record.diagnosis(), [record.id]);
+        let died_at = diagnosis.died_at(record.archived_at()).as_second();
+        let message_id = diagnosis.properties.message_id.map(String::from_utf8_lossy);
+        self.may_be_in(&record.place.path())
+            && record.archived_at() >= self.archived_since
+            && self.admits_cause(&Cause::of(record, &diagnosis))
+            && self.admits_deaths(died_at, died_at)
+            && self.admits_message_id(message_id.as_deref())
+            && (self.ids.is_empty() || self.ids.contains(&record.id))
+            && self.admits_state(|| journal.state(&ids))
+            && (self.acts.is_empty() || journal.is_in_any(&self.acts, &ids))
     }
 
     pub fn admits_state(&self, state: impl FnOnce() -> State) -> bool {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 use jiff::Timestamp;
 
+use super::content::Tested;
 use super::criteria::Criteria;
 use super::folding::Folded;
 use super::uncertainty::Uncertain;
@@ -15,7 +16,7 @@ use crate::archive::index::{Block, BlockBuilder, Member, Summary};
 use crate::archive::journal::{Journal, State};
 use crate::archive::listing::Listed;
 use crate::archive::record::Record;
-use crate::archive::{Archive, ReadError};
+use crate::archive::{Archive, ReadError, tombstone};
 
 pub struct Part {
     pub block: Arc<Block>,
@@ -31,6 +32,8 @@ pub struct Findings {
     pub records: Vec<Record>,
     pub unreadable: Vec<ReadError>,
     pub undecodable: u64,
+    /// The undecodable ones that did not match.
+    pub undecided: Vec<RecordId>,
 }
 
 pub struct Examiner<'a> {
@@ -136,6 +139,8 @@ impl<'a> Examiner<'a> {
             let batch_is_admitted = self.admits_batch(member);
             for (id, row) in member.ids().zip(&summary.rows[verdicts.len()..]) {
                 let is_admitted = batch_is_admitted
+                    && part.block.marks[verdicts.len()] != tombstone::MARK
+                    && !self.journal.erased().contains(id)
                     && causes[row.cause]
                     && criteria.admits_deaths(row.died_at, row.died_at)
                     && criteria.admits_message_id(row.message_id)
@@ -185,7 +190,10 @@ impl<'a> Examiner<'a> {
             return;
         }
         let tested = self.criteria.content.as_ref().map(|test| test.apply(self.archive, record));
-        findings.undecodable += u64::from(matches!(tested, Some(Ok(it)) if it.is_undecodable));
+        if let Some(Ok(Tested { is_undecodable: true, passes })) = tested {
+            findings.undecodable += 1;
+            findings.undecided.extend((!passes).then_some(record.id));
+        }
         match tested.map_or(Ok(true), |tested| tested.map(|it| it.passes)) {
             Ok(true) => {
                 *verdict = Verdict::In;

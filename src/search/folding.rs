@@ -11,7 +11,7 @@ use crate::archive::journal::{IdSet, Journal, State};
 use crate::archive::keys::BatchKey;
 use crate::archive::receipt::Doubts;
 use crate::archive::record::{Delivery, Record};
-use crate::archive::{Archive, ReadError, copies};
+use crate::archive::{Archive, ReadError, copies, tombstone};
 
 /// The marks that more than one record has.
 pub struct RepeatedMarks(HashSet<u64>);
@@ -40,7 +40,7 @@ pub struct Folded {
 
 impl RepeatedMarks {
     pub fn among<'a>(marks: impl Iterator<Item = &'a u64> + Clone) -> Self {
-        let marks = marks.copied();
+        let marks = marks.copied().filter(|&mark| mark != tombstone::MARK);
         // Marks are random, so a table of eight bits for each leaves few that need a second look.
         let slots = (marks.clone().count() * 8).next_power_of_two().max(64);
         let mut taken = vec![0u64; slots / 64];

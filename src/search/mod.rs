@@ -7,6 +7,7 @@ mod examine;
 mod filter;
 mod folding;
 mod hit;
+mod matcher;
 mod moment;
 
 mod hit_reader;
@@ -17,9 +18,10 @@ mod text;
 mod uncertainty;
 
 use std::cmp::Ordering;
+use std::io;
 
 pub use crate::archive::index::Cause;
-use crate::archive::journal::Journal;
+use crate::archive::journal::{IdSet, Journal};
 use crate::archive::record::Record;
 use crate::archive::{Archive, ReadError};
 use criteria::Criteria;
@@ -27,6 +29,7 @@ pub use filter::{BadFilter, Filter};
 pub use folding::{Folded, Lookalike, RepeatedMarks};
 pub use hit::Hit;
 pub use hit_reader::HitReader;
+pub use matcher::Matcher;
 pub use moment::Moment;
 pub use pager::{Page, PageRequest, Pager};
 use sorter::{RUN_HITS, Sorter};
@@ -40,7 +43,14 @@ pub struct Search<'a> {
     journal: Option<&'a Journal>,
     progress: Box<dyn Fn(u64, u64) + 'a>,
     message_ids: bool,
-    is_for_acting: bool,
+    purpose: Purpose,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Reading,
+    Acting,
+    Erasing,
 }
 
 #[derive(Debug, Default)]
@@ -50,6 +60,8 @@ pub struct Coverage {
     pub unreadable: Vec<ReadError>,
     /// How many bodies are not what their messages declare, and were tested as raw bytes.
     pub undecodable: u64,
+    /// Those of them that did not match as raw bytes.
+    pub undecided: IdSet,
     /// Index objects that could not be used. They cost time, and change no answer.
     pub bypassed_indexes: Vec<ReadError>,
 }
@@ -71,7 +83,7 @@ pub struct Sorted {
 }
 
 impl Sorted {
-    pub fn hits(self) -> std::io::Result<impl Iterator<Item = std::io::Result<Hit>>> {
+    pub fn hits(self) -> io::Result<impl Iterator<Item = io::Result<Hit>>> {
         Ok(self.sorter.finish()?.take(self.limit))
     }
 }
@@ -91,7 +103,7 @@ impl<'a> Search<'a> {
             journal: None,
             progress: Box::new(|_, _| ()),
             message_ids: true,
-            is_for_acting: false,
+            purpose: Purpose::Reading,
         })
     }
 
@@ -103,7 +115,16 @@ impl<'a> Search<'a> {
     /// For a replay or a dismissal. It takes the states from `journal`, and marks the hits whose
     /// state is uncertain.
     pub fn to_act_on(self, journal: &'a Journal) -> Self {
-        Search { journal: Some(journal), is_for_acting: true, ..self }
+        Search { journal: Some(journal), purpose: Purpose::Acting, ..self }
+    }
+
+    /// It lists every batch for itself, and also sees those that count as expired.
+    pub fn to_erase(self, journal: &'a Journal) -> Self {
+        Search { journal: Some(journal), purpose: Purpose::Erasing, ..self }
+    }
+
+    pub fn matcher(&self) -> Matcher<'_> {
+        Matcher { archive: self.archive, criteria: &self.criteria }
     }
 
     /// An error once there is no point in going on.

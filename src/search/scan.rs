@@ -8,8 +8,8 @@ use itertools::Itertools;
 use super::examine::{Examiner, Part};
 use super::folding::{Folded, RepeatedMarks};
 use super::uncertainty::{Uncertain, Unseen};
-use super::{Coverage, Hit, Search};
-use crate::archive::index::{Catalog, QueueIndexes, Window};
+use super::{Coverage, Hit, Purpose, Search};
+use crate::archive::index::{Catalog, Checked, QueueIndexes, Window};
 use crate::archive::journal::Journal;
 use crate::archive::listing::Listed;
 use crate::archive::receipt::Doubts;
@@ -62,10 +62,13 @@ pub fn run(
     let strays = strays.iter().map(|key| archive.stray(key));
     let coverage = Coverage {
         unreadable: strays.chain(journal.unreadable.iter().cloned()).collect(),
-        undecodable: 0,
         bypassed_indexes: unlisted.into_iter().map(ReadError::from).collect(),
+        ..Coverage::default()
     };
-    let window = search.criteria.window(search.is_for_acting);
+    let window = match search.purpose {
+        Purpose::Erasing => Window { checked: Checked::Everything, ..Window::EVERYTHING },
+        purpose => search.criteria.window(purpose == Purpose::Acting),
+    };
     let total = queues.iter().map(|queue| queue.weight(&window).records).sum();
     let unreadable_batches = Vec::new();
     let mut scan =
@@ -123,6 +126,7 @@ impl Scan<'_> {
         self.for_each_part(&mut parts, readers, examine, |scan, part, findings| {
             scan.coverage.unreadable.extend(findings.unreadable);
             scan.coverage.undecodable += findings.undecodable;
+            findings.undecided.into_iter().for_each(|id| scan.coverage.undecided.insert(id));
             let mut records = findings.records.iter();
             findings.hits.into_iter().for_each(|hit| take(hit, records.next()));
             if part.block.is_stored() {
@@ -142,7 +146,10 @@ impl Scan<'_> {
         }
         let archive = self.search.archive;
         let known = parts.iter().flat_map(|part| part.block.present()).map(|it| &it.batch.key);
-        let known = known.chain(&self.unreadable_batches).map(|key| key.name).collect();
+        let known = known.chain(&self.unreadable_batches).map(|key| key.name);
+        let outlived =
+            self.journal.outlived(archive).filter(|_| self.search.purpose != Purpose::Erasing);
+        let known = known.chain(outlived).collect();
         let readers = (archive.readers / wanted.len()).max(QUEUE_READERS);
         let load = |(queue, window): &(&_, _)| Catalog::load(archive, queue, window, readers);
         let mut unindexed = Vec::new();
@@ -199,7 +206,7 @@ impl Scan<'_> {
         let mut folded = Folded::new(doubts, lookalikes, errors);
         let here = parts.iter().flat_map(|part| part.block.present());
         folded.recall(doubts, journal, here.map(|member| &member.batch.key), errors);
-        if !self.search.is_for_acting {
+        if self.search.purpose != Purpose::Acting {
             return Ok((folded, Uncertain::default()));
         }
         let blocks: Vec<_> = parts.iter().map(|part| part.block.clone()).collect();

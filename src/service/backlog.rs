@@ -10,10 +10,11 @@ use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 use jiff::Timestamp;
 
-use crate::archive::id::{BatchName, RecordId};
+use crate::archive::id::BatchName;
 use crate::archive::index::{Catalog, QueueIndexes, Window, closed_before};
 use crate::archive::journal::{ActId, IdSet, Journal, State};
 use crate::archive::keys::{BatchKey, QueuePath};
+use crate::archive::listing::DAY_MILLIS;
 use crate::archive::receipt::Doubts;
 use crate::archive::{Archive, ReadError};
 use crate::search::{Folded, Lookalike, RepeatedMarks};
@@ -21,6 +22,9 @@ use crate::store::ErrorKind;
 
 /// Every so many counts it looks for new queues, and counts those that have no index.
 const COUNTS_PER_LOOK: u64 = 12;
+const COUNTS_PER_EXPIRY: u64 = 36;
+/// How far before the recent days it looks for the first copy of a message, as after a long weekend.
+const LOOK_BACK_MILLIS: i64 = 7 * DAY_MILLIS;
 /// Every so many counts it forgets what it knows, for what others did and left no trace of.
 const COUNTS_PER_RESET: u64 = 288;
 /// How much of a queue's unindexed batches one count reads to find copies. The rest waits.
@@ -60,6 +64,8 @@ struct Queue {
     recent: Open,
     /// The records that the last count of all days found to be copies.
     copies: IdSet,
+    /// No index changes when it expires.
+    oldest_unindexed: Option<BatchKey>,
     /// Of the unindexed batches that have been read.
     marks: HashMap<BatchName, Vec<u64>>,
 }
@@ -93,6 +99,12 @@ impl Counter {
             queue.indexes.take_if(|known| {
                 !known.agrees_before(&indexes, queue.boundary) || is_looking && indexes.is_empty()
             });
+            if self.counts.is_multiple_of(COUNTS_PER_EXPIRY)
+                && let Some(key) = &queue.oldest_unindexed
+                && archive.locate_in(&key.queue, key.name)?.is_none()
+            {
+                queue.indexes = None;
+            }
             if queue.has_news || queue.indexes.is_none() {
                 queue.count(archive, &self.journal, indexes)?;
             }
@@ -136,9 +148,12 @@ impl Queue {
         indexes: QueueIndexes,
     ) -> Result<(), ReadError> {
         let in_full = self.indexes.is_none();
-        let window =
-            Window { archived_from: if in_full { 0 } else { self.boundary }, ..Window::EVERYTHING };
-        let catalog = Catalog::load(archive, &indexes, &window, READERS)?;
+        let window = Window {
+            archived_from: if in_full { 0 } else { self.boundary - LOOK_BACK_MILLIS },
+            ..Window::EVERYTHING
+        };
+        let mut catalog = Catalog::load(archive, &indexes, &window, READERS)?;
+        catalog.without(&journal.outlived(archive).collect());
         let indexed = catalog.blocks.iter().flat_map(|block| block.present());
         let batches =
             indexed.map(|member| &member.batch).chain(&catalog.unindexed).map(|it| &it.key);
@@ -151,15 +166,18 @@ impl Queue {
 
         if in_full {
             (self.boundary, self.has_batches) = (closed_before(archive), false);
+            let oldest =
+                catalog.unindexed.first().filter(|it| it.key.name.millis() < self.boundary);
+            self.oldest_unindexed = oldest.map(|batch| batch.key.clone());
             (self.earlier, self.copies) = Default::default();
         }
         self.recent = Open::default();
-        for batch in batches {
+        for batch in batches.filter(|batch| in_full || batch.name.millis() >= self.boundary) {
             self.has_batches = true;
 
             let is_recent = batch.name.millis() >= self.boundary;
             let open = if is_recent { &mut self.recent } else { &mut self.earlier };
-            for id in (1..=batch.records).map(|line| RecordId { batch: batch.name, line }) {
+            for id in batch.ids().filter(|&id| !journal.erased().contains(id)) {
                 if folded.original(id) != id {
                     self.copies.insert(id);
                 } else if folded.state(journal, id) == State::Open && !self.copies.contains(id) {

@@ -3,11 +3,12 @@
 use serde::Serialize;
 
 use crate::archive::id::RecordId;
-use crate::archive::journal::{Event, Journal, State};
+use crate::archive::journal::{Act, Event, Journal, State};
 use crate::archive::keys::BatchKey;
 use crate::archive::receipt::Doubts;
 use crate::archive::record::Record;
 use crate::archive::{Archive, ReadError};
+use crate::parallel;
 use crate::search::{Filter, Moment, Search};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -39,17 +40,57 @@ pub struct Located {
     batch: BatchKey,
 }
 
+/// Why there is no message to show.
+pub enum Absent {
+    Unknown,
+    /// With the erasure, unless the journal has lost it.
+    Erased(Option<Box<Act>>),
+}
+
+impl Absent {
+    pub fn explain(&self, archive: &Archive, id: RecordId) -> String {
+        match self {
+            Absent::Unknown => {
+                format!("no message {id} in {}; it may have expired", archive.store.locate(""))
+            }
+            Absent::Erased(None) => format!("message {id} was erased"),
+            Absent::Erased(Some(act)) => {
+                let note = act.note.as_deref().unwrap_or_default();
+                format!(
+                    "message {id} was erased by {} at {:.0}, in erasure {}: {note}",
+                    act.by, act.at, act.id
+                )
+            }
+        }
+    }
+}
+
 impl Located {
-    pub fn find(archive: &Archive, id: RecordId) -> Result<Option<Self>, ReadError> {
-        Ok(archive.find(id)?.map(|(batch, record)| Located { record, batch }))
+    /// It loads `journal`, because an object can still hold a message that is erased.
+    pub fn find(
+        archive: &Archive,
+        journal: &mut Journal,
+        id: RecordId,
+    ) -> Result<Result<Self, Absent>, ReadError> {
+        let (found, loaded) = parallel::both(|| archive.find(id), || journal.refresh(archive));
+        journal.unreadable.extend(loaded.err().map(ReadError::from));
+        let erasure = journal.erasure_of(id).cloned().map(Box::new);
+        Ok(match found? {
+            Some((_, record)) if record.is_erased() => Err(Absent::Erased(erasure)),
+            _ if erasure.is_some() => Err(Absent::Erased(erasure)),
+            Some(_) if journal.outlived(archive).any(|name| name == id.batch) => {
+                Err(Absent::Unknown)
+            }
+            Some((batch, record)) => Ok(Located { record, batch }),
+            None => Err(Absent::Unknown),
+        })
     }
 
     /// It cannot fail, because the message is worth showing whatever else is unreadable.
-    /// `journal` is brought up to date.
     pub fn message_state<'a>(
         &self,
         archive: &Archive,
-        journal: &'a mut Journal,
+        journal: &'a Journal,
         effort: Effort,
     ) -> MessageState<'a> {
         let mut unreadable = Vec::new();
@@ -61,9 +102,8 @@ impl Located {
         let earlier_copies_checked =
             searched_all && found.is_some() || !self.record.delivery.redelivered;
         let copy_ids = found.unwrap_or_else(|| vec![self.record.id]);
-        let lost = journal.refresh(archive).err().map(ReadError::from);
-        let is_known = lost.is_none() && journal.unreadable.is_empty();
-        unreadable.extend(lost.into_iter().chain(journal.unreadable.iter().cloned()));
+        let is_known = journal.unreadable.is_empty();
+        unreadable.extend(journal.unreadable.iter().cloned());
         unreadable.sort_by_cached_key(ToString::to_string);
         unreadable.dedup_by_key(|error| error.to_string());
         MessageState {

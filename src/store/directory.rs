@@ -7,7 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{Backend, Content, Download, ErrorKind, Fault, Listing, Object, Page};
+use super::{Backend, Content, Download, ErrorKind, Fault, Listing, Object, Page, VersionPage};
 
 /// Unfinished writes wait here, where no reader's glob finds them.
 const STAGING: &str = ".staging";
@@ -118,7 +118,12 @@ impl Backend for Directory {
         Ok(())
     }
 
-    fn get(&self, key: &str, range: Option<Range<u64>>) -> Result<Download, Fault> {
+    fn get(
+        &self,
+        key: &str,
+        _: Option<&str>,
+        range: Option<Range<u64>>,
+    ) -> Result<Download, Fault> {
         let mut file = File::open(self.path(key)?)?;
         let Some(range) = range else { return Ok(Box::new(file)) };
         file.seek(SeekFrom::Start(range.start))?;
@@ -133,7 +138,11 @@ impl Backend for Directory {
         Ok(page)
     }
 
-    fn delete(&self, key: &str) -> Result<(), Fault> {
+    fn list_versions(&self, listing: Listing, _: Option<&str>) -> Result<VersionPage, Fault> {
+        self.list(listing).map(VersionPage::unversioned)
+    }
+
+    fn delete(&self, key: &str, _: Option<&str>) -> Result<(), Fault> {
         match fs::remove_file(self.path(key)?) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error.into()),
             _ => Ok(()),

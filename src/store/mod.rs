@@ -3,8 +3,12 @@
 mod clock;
 mod directory;
 mod s3;
+mod versions;
 
 pub use s3::{aws_credentials, aws_settings, why_unsent};
+
+pub use versions::Version;
+use versions::VersionPage;
 
 use std::io::Read;
 use std::ops::Range;
@@ -90,9 +94,20 @@ trait Backend: Send + Sync {
     fn put(&self, key: &str, content: Content) -> Result<(), Fault>;
     /// Fails if `put` would be forbidden, and stores nothing.
     fn test_write(&self, key: &str) -> Result<(), Fault>;
-    fn get(&self, key: &str, range: Option<Range<u64>>) -> Result<Download, Fault>;
+    fn get(
+        &self,
+        key: &str,
+        version: Option<&str>,
+        range: Option<Range<u64>>,
+    ) -> Result<Download, Fault>;
     fn list(&self, listing: Listing) -> Result<Page, Fault>;
-    fn delete(&self, key: &str) -> Result<(), Fault>;
+    /// `after_version` belongs to the key `listing.after`.
+    fn list_versions(
+        &self,
+        listing: Listing,
+        after_version: Option<&str>,
+    ) -> Result<VersionPage, Fault>;
+    fn delete(&self, key: &str, version: Option<&str>) -> Result<(), Fault>;
     fn locate(&self, key: &str) -> String;
     fn now(&self) -> Timestamp;
 }
@@ -131,16 +146,25 @@ impl Store {
 
     /// Streams an object. A failure midway is the reader's to report.
     pub fn open_object(&self, key: &str) -> Result<Download, StoreError> {
-        self.retry("read", key, || self.0.get(key, None))
+        self.retry("read", key, || self.0.get(key, None, None))
     }
 
     /// Reads an object, or a range of it, into memory.
     pub fn read(&self, key: &str, range: Option<Range<u64>>) -> Result<Vec<u8>, StoreError> {
+        self.download(key, None, range)
+    }
+
+    fn download(
+        &self,
+        key: &str,
+        version: Option<&str>,
+        range: Option<Range<u64>>,
+    ) -> Result<Vec<u8>, StoreError> {
         self.retry("read", key, || {
             let length = range.as_ref().map_or(0, |range| range.end - range.start);
             // Growing to fit would take up to twice the memory.
             let mut bytes = Vec::with_capacity(length.min(MAX_RESERVED_BYTES) as usize);
-            match self.0.get(key, range.clone())?.read_to_end(&mut bytes) {
+            match self.0.get(key, version, range.clone())?.read_to_end(&mut bytes) {
                 Ok(_) => Ok(bytes),
                 Err(error) => Err(Fault { kind: ErrorKind::Transient, cause: error.to_string() }),
             }
@@ -172,7 +196,7 @@ impl Store {
 
     /// Deleting what is not there succeeds.
     pub fn delete(&self, key: &str) -> Result<(), StoreError> {
-        self.retry("delete", key, || self.0.delete(key))
+        self.retry("delete", key, || self.0.delete(key, None))
     }
 
     fn retry<T>(

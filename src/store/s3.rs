@@ -22,7 +22,7 @@ use aws_sdk_s3::config::{
 };
 use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_s3::operation::put_object::builders::PutObjectFluentBuilder;
-use aws_sdk_s3::primitives::{ByteStream, Length};
+use aws_sdk_s3::primitives::{ByteStream, DateTime, Length};
 use aws_sdk_s3::types::{ServerSideEncryption, StorageClass};
 use aws_smithy_http_client::proxy::ProxyConfig;
 use aws_smithy_http_client::{Builder, ConnectorBuilder, tls};
@@ -30,7 +30,9 @@ use tokio::runtime::Runtime;
 use tokio::time::timeout;
 
 use super::clock::Clock;
-use super::{Backend, Content, Download, ErrorKind, Fault, Listing, Object, Page};
+use super::{
+    Backend, Content, Download, ErrorKind, Fault, Listing, Object, Page, Version, VersionPage,
+};
 use crate::config::ArchiveConfig;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -81,6 +83,25 @@ impl S3 {
 
     fn full(&self, key: &str) -> String {
         format!("{}{key}", self.prefix)
+    }
+
+    fn relative(&self, key: Option<&str>) -> Option<String> {
+        Some(key?.strip_prefix(&self.prefix)?.to_owned())
+    }
+
+    fn object(
+        &self,
+        key: Option<&str>,
+        size: Option<i64>,
+        modified: Option<&DateTime>,
+    ) -> Option<Object> {
+        Some(Object {
+            // Consoles and sync tools leave empty objects that stand for folders.
+            key: self.relative(key).filter(|key| !key.ends_with('/'))?,
+            size: size.unwrap_or(0).cast_unsigned(),
+            modified: jiff::Timestamp::from_second(modified.map_or(0, DateTime::secs))
+                .unwrap_or_default(),
+        })
     }
 
     fn send<T, E: Error + ProvideErrorMetadata + 'static>(
@@ -168,10 +189,17 @@ impl Backend for S3 {
         }
     }
 
-    fn get(&self, key: &str, range: Option<Range<u64>>) -> Result<Download, Fault> {
+    fn get(
+        &self,
+        key: &str,
+        version: Option<&str>,
+        range: Option<Range<u64>>,
+    ) -> Result<Download, Fault> {
         let request = (self.client.get_object().bucket(&self.bucket).key(self.full(key)))
+            .set_version_id(version.map(str::to_owned))
             .set_range(range.map(|range| format!("bytes={}-{}", range.start, range.end - 1)));
-        let body = self.send("s3:GetObject", request.send())?.body;
+        let permission = if version.is_some() { "s3:GetObjectVersion" } else { "s3:GetObject" };
+        let body = self.send(permission, request.send())?.body;
         Ok(Box::new(Body { body, chunk: Default::default(), runtime: self.runtime.clone() }))
     }
 
@@ -183,26 +211,65 @@ impl Backend for S3 {
             .set_delimiter(listing.shallow.then(|| "/".to_owned()))
             .set_continuation_token(listing.resume.map(str::to_owned));
         let reply = self.send("s3:ListBucket", request.send())?;
-        let relative = |key: Option<&str>| Some(key?.strip_prefix(&self.prefix)?.to_owned());
-        let objects = reply.contents().iter().filter_map(|object| {
-            let seconds = object.last_modified().map_or(0, |time| time.secs());
-            Some(Object {
-                // Consoles and sync tools leave empty objects that stand for folders.
-                key: relative(object.key()).filter(|key| !key.ends_with('/'))?,
-                size: object.size().unwrap_or(0).cast_unsigned(),
-                modified: jiff::Timestamp::from_second(seconds).unwrap_or_default(),
-            })
-        });
+        let objects = reply
+            .contents()
+            .iter()
+            .filter_map(|it| self.object(it.key(), it.size(), it.last_modified()));
         Ok(Page {
             objects: objects.collect(),
-            folders: reply.common_prefixes().iter().filter_map(|p| relative(p.prefix())).collect(),
+            folders: reply
+                .common_prefixes()
+                .iter()
+                .filter_map(|it| self.relative(it.prefix()))
+                .collect(),
             resume: reply.next_continuation_token.filter(|token| !token.is_empty()),
         })
     }
 
-    fn delete(&self, key: &str) -> Result<(), Fault> {
-        let request = self.client.delete_object().bucket(&self.bucket).key(self.full(key));
-        self.send("s3:DeleteObject", request.send()).map(drop)
+    fn list_versions(
+        &self,
+        listing: Listing,
+        after_version: Option<&str>,
+    ) -> Result<VersionPage, Fault> {
+        let request = (self.client.list_object_versions().bucket(&self.bucket))
+            .prefix(self.full(listing.prefix))
+            .set_key_marker(listing.after.map(|key| self.full(key)))
+            .set_version_id_marker(after_version.map(str::to_owned))
+            .set_delimiter(listing.shallow.then(|| "/".to_owned()));
+        let reply = match self.send("s3:ListBucketVersions", request.send()) {
+            // A store that cannot list versions keeps none.
+            Err(fault) if fault.cause.starts_with("HTTP 501") => {
+                return self.list(listing).map(VersionPage::unversioned);
+            }
+            reply => reply?,
+        };
+        let versions = reply.versions().iter().filter_map(|it| {
+            let object = self.object(it.key(), it.size(), it.last_modified())?;
+            Some(Version {
+                object,
+                id: it.version_id.clone(),
+                is_current: it.is_latest == Some(true),
+            })
+        });
+        let next =
+            self.relative(reply.next_key_marker()).filter(|_| reply.is_truncated == Some(true));
+        Ok(VersionPage {
+            versions: versions.collect(),
+            folders: reply
+                .common_prefixes()
+                .iter()
+                .filter_map(|it| self.relative(it.prefix()))
+                .collect(),
+            resume: next.map(|key| (key, reply.next_version_id_marker.filter(|id| !id.is_empty()))),
+        })
+    }
+
+    fn delete(&self, key: &str, version: Option<&str>) -> Result<(), Fault> {
+        let request = (self.client.delete_object().bucket(&self.bucket).key(self.full(key)))
+            .set_version_id(version.map(str::to_owned));
+        let permission =
+            if version.is_some() { "s3:DeleteObjectVersion" } else { "s3:DeleteObject" };
+        self.send(permission, request.send()).map(drop)
     }
 
     fn locate(&self, key: &str) -> String {

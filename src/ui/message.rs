@@ -15,16 +15,15 @@ use crate::show::preview::{Format, Preview};
 
 const PREVIEW_BYTES: usize = 64 << 10;
 
-fn find(archive: &Archive, id: RecordId) -> Result<Located, Refusal> {
-    let gone =
-        || Refusal::new(404, format!("the archive has no message {id}; it may have expired"));
-    Located::find(archive, id)?.ok_or_else(gone)
+fn find(archive: &Archive, journal: &mut Journal, id: RecordId) -> Result<Located, Refusal> {
+    Located::find(archive, journal, id)?
+        .map_err(|absent| Refusal::new(404, absent.explain(archive, id)))
 }
 
 pub fn describe(archive: &Archive, id: RecordId, download_key: &str) -> Answer {
-    let found = find(archive, id)?;
     let mut journal = Journal::default();
-    let message_state = found.message_state(archive, &mut journal, Effort::Quick);
+    let found = find(archive, &mut journal, id)?;
+    let message_state = found.message_state(archive, &journal, Effort::Quick);
     let mut unreadable = Vec::from_iter(message_state.unreadable.iter().map(ToString::to_string));
     let diagnosis = found.record.diagnosis();
     let detail = Detail::of(&found.record, &diagnosis);
@@ -63,7 +62,7 @@ fn body(
 
 /// Neither its type nor its name comes from the message, so nothing will open it as a page.
 pub fn download(archive: &Archive, id: RecordId) -> Answer {
-    let body = find(archive, id)?.record.message.body;
+    let body = find(archive, &mut Journal::default(), id)?.record.message.body;
     Ok(Reply {
         content_type: "application/octet-stream",
         file_name: Some(format!("{id}.bin")),

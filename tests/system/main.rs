@@ -5,6 +5,7 @@ mod configuration;
 mod console;
 mod crashes;
 mod draining;
+mod erasing;
 mod format;
 mod frameworks;
 mod kafka;

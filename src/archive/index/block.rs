@@ -7,10 +7,11 @@ use super::contents::{ContentsBuilder, Decoder, put_delivery, take_delivery};
 use super::section::Section;
 use super::summary::{Summary, SummaryBuilder};
 use crate::archive::id::RecordId;
+use crate::archive::journal::IdSet;
 use crate::archive::keys::QueuePath;
 use crate::archive::listing::Listed;
 use crate::archive::record::{Delivery, Record};
-use crate::archive::{Archive, ReadError};
+use crate::archive::{Archive, ReadError, tombstone};
 use crate::message::SourceKind;
 
 /// A block is full at either. Larger ones take fewer requests, and smaller ones less memory.
@@ -44,8 +45,7 @@ pub struct Member {
 
 impl Member {
     pub fn ids(&self) -> impl Iterator<Item = RecordId> + use<> {
-        let batch = self.batch.key.name;
-        (1..=self.batch.key.records).map(move |line| RecordId { batch, line })
+        self.batch.key.ids()
     }
 }
 
@@ -65,6 +65,12 @@ impl Block {
 
     pub fn present(&self) -> impl Iterator<Item = &Member> + Clone {
         self.members.iter().filter(|member| member.is_present)
+    }
+
+    /// Whether it has a record, and not a tombstone, for one of `ids`.
+    pub fn holds_any(&self, ids: &IdSet) -> bool {
+        let mut records = self.members.iter().flat_map(Member::ids).zip(&self.marks);
+        records.any(|(id, &mark)| mark != tombstone::MARK && ids.contains(id))
     }
 
     pub fn has_present(&self) -> bool {
@@ -168,6 +174,9 @@ impl BlockBuilder {
 
     /// Takes all the records of a batch, in order, before any of the next.
     pub fn push(&mut self, batch: &Listed, record: &Record) {
+        if record.is_erased() {
+            return self.pass_over(batch, record);
+        }
         let diagnosis = record.diagnosis();
         let died_at = self.summary.push(record, &diagnosis).as_second();
         self.deaths = (self.deaths.0.min(died_at), self.deaths.1.max(died_at));

@@ -30,15 +30,21 @@ impl Indexer<'_> {
         job: &Job,
         replaced: &[&SegmentKey],
     ) -> Result<Option<Built>, ReadError> {
-        let mut writer = SegmentWriter::default();
+        let erased = self.erased(false)?;
+        let mut writer = SegmentWriter::new(&erased);
+        // A block without contents cannot give up one record, so its batch is read again.
+        let mut reread = Vec::new();
         let mut wanted = HashSet::from_iter(&job.batches);
         let whole = job.merged.iter().map(|key| (key, true));
         let lenders = replaced.iter().filter(|key| key.overlaps(&job.span));
         for (key, takes_all) in whole.chain(lenders.map(|&key| (key, false))) {
             let copied = segment::blocks(self.archive, key).and_then(|blocks| {
                 blocks.into_iter().try_for_each(|mut block| {
+                    let is_usable = !block.holds_any(&erased) || block.has_contents();
                     for member in &mut block.members {
-                        member.is_present = takes_all || wanted.remove(&member.batch);
+                        member.is_present =
+                            is_usable && (takes_all || wanted.remove(&member.batch));
+                        reread.extend((takes_all && !is_usable).then(|| member.batch.clone()));
                     }
                     writer.add_block(self.archive, block)
                 })
@@ -50,7 +56,8 @@ impl Indexer<'_> {
                 Err(_) => return Ok(self.archive.store.delete(&key.to_string()).map(|()| None)?),
             }
         }
-        let missing = job.batches.iter().filter(|batch| wanted.contains(batch)).collect_vec();
+        let missing =
+            job.batches.iter().filter(|batch| wanted.contains(batch)).chain(&reread).collect_vec();
         let Some((mut built, is_whole)) = self.add_batches(&missing, &mut writer)? else {
             return Ok(None);
         };
@@ -61,9 +68,14 @@ impl Indexer<'_> {
         };
         let merged = job.merged.iter().map(|key| key.digest);
         let digest = merged.fold(digest(&job.batches), u64::wrapping_add);
-        match writer.store(self.archive, queue, job.span.clone(), state, digest) {
-            Err(error) if error.is_not_found() => return Ok(None),
-            records => built.records = records?,
+        if let Some(key) = writer.store(self.archive, queue, job.span.clone(), state, digest)? {
+            // An erasure that began meanwhile may have passed the indexes already.
+            let latest = self.erased(true);
+            if latest.as_ref().ok() != Some(&erased) {
+                self.archive.store.delete(&key.to_string())?;
+                return latest.map(|_| None);
+            }
+            built.records = key.records;
         }
         job.merged.iter().try_for_each(|key| self.archive.store.delete(&key.to_string()))?;
         Ok(Some(built))

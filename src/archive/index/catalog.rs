@@ -45,7 +45,10 @@ pub struct Window {
 pub enum Checked {
     None,
     These(Vec<BatchName>),
+    /// Those of every segment that the question needs.
     All,
+    /// No segment stands in for a listing at all.
+    Everything,
 }
 
 /// The requests that a catalog takes.
@@ -90,6 +93,7 @@ impl Window {
     pub(super) fn needs(&self, key: &SegmentKey) -> bool {
         key.span.end > self.earliest_archiving()
             && (key.state != State::Closed
+                || self.checked == Checked::Everything
                 || *key.deaths.end() >= self.deaths.start && *key.deaths.start() < self.deaths.end)
     }
 }
@@ -166,6 +170,7 @@ impl<'a> Plan<'a> {
             |key: &SegmentKey| indexes.marks.iter().any(|it| key.span.contains(&it.millis));
         let mut trusted = QueueIndexes::disjoint(indexes.segments.iter().filter(|key| {
             key.state == State::Closed
+                && window.checked != Checked::Everything
                 && !is_marked(key)
                 && !(window.checked == Checked::All && window.needs(key))
         }));
@@ -205,8 +210,10 @@ impl<'a> Plan<'a> {
     ) -> Result<Seen, StoreError> {
         let whole = self.listings.iter().map(|span| (span, false));
         let requests = Vec::from_iter(whole.chain(self.trusted.iter().map(|span| (span, true))));
+        let first_written = self.segments.iter().filter(|it| it.1).map(|it| it.0.first_written);
+        let first_written = first_written.fold(i64::MAX, i64::min);
         let list = |&(span, only_oldest): &(&Span, bool)| match only_oldest {
-            true => archive.oldest_in(queue, span.clone()),
+            true => archive.oldest_in(queue, span.clone(), first_written),
             false => Ok((archive.objects_in(queue, span.clone()).try_collect()?, span.end)),
         };
         let mut seen = Seen::default();

@@ -4,7 +4,7 @@
 //! time until the next update and never changes an answer.
 
 use std::num::NonZeroU16;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use itertools::Itertools;
 use jiff::SignedDuration;
@@ -12,12 +12,12 @@ use jiff::SignedDuration;
 use super::grouping::Grouping;
 use super::name::{INDEX, SegmentKey, State, digest};
 use super::{Block, QueueIndexes, closed_before, segment};
-use crate::archive::journal::Journal;
+use crate::archive::journal::{IdSet, Journal};
 use crate::archive::keys::{self, BatchKey, QueuePath};
-use crate::archive::listing::{DAY_MILLIS, Listed, Span, midnight};
+use crate::archive::listing::{DAY_MILLIS, Listed, Span, first_day_written, midnight};
 use crate::archive::{Archive, ReadError};
 use crate::parallel;
-use crate::store::{Listing, Object};
+use crate::store::{ErrorKind, Object};
 
 /// An index goes this long before its batches, so that hourly upkeep is never late.
 const EXPIRY_MARGIN: SignedDuration = SignedDuration::from_hours(3);
@@ -31,6 +31,8 @@ pub struct Indexer<'a> {
     /// Inside the daemon. While it returns false, no batch is read.
     pub(super) background: Option<&'a (dyn Fn() -> bool + Sync)>,
     may_delete: OnceLock<()>,
+    /// As of the last segment that was written.
+    journal: Mutex<Option<Journal>>,
 }
 
 #[derive(Debug, Default)]
@@ -45,14 +47,14 @@ pub struct Tally {
     pub unreadable: Vec<ReadError>,
     /// The queues in which it gave way, or met another writer.
     pub unfinished: Vec<QueuePath>,
-    /// Why an index could not be written. From then on the update only removes.
+    /// Why an index could not be written. Unless that may pass, the update then only removes.
     write_failure: Option<ReadError>,
 }
 
 /// Which closed segments to compare with a listing, beside those that have a newer mark.
 #[derive(Clone, Copy, PartialEq)]
 enum Compare {
-    /// Those with batches from before this time, which is that of the oldest batch there is.
+    /// Those with batches from before this time.
     OlderThan(i64),
     All,
 }
@@ -69,12 +71,20 @@ struct Pass<'a> {
     built: usize,
     built_records: u64,
     is_finished: bool,
+    /// A write has failed, and may succeed the next time.
+    is_retrying: bool,
 }
 
 impl<'a> Indexer<'a> {
     /// Uses every core, and checks every byte of the existing indexes.
     pub fn new(archive: &'a Archive, retention_days: Option<NonZeroU16>) -> Self {
-        Indexer { archive, retention_days, background: None, may_delete: OnceLock::new() }
+        Indexer {
+            archive,
+            retention_days,
+            background: None,
+            may_delete: OnceLock::new(),
+            journal: Mutex::default(),
+        }
     }
 
     /// Uses one core and little memory, for as long as `may_go_on` says so.
@@ -84,6 +94,7 @@ impl<'a> Indexer<'a> {
 
     /// Compares every index with a listing of the whole archive.
     pub fn sweep(&self, progress: impl Fn(&Tally)) -> Result<Tally, ReadError> {
+        *self.journal.lock().unwrap_or_else(PoisonError::into_inner) = None;
         let mut tally = Tally::default();
         for mut indexes in QueueIndexes::of_all(self.archive, self.archive.queues()?.0)? {
             if self.background.is_none() {
@@ -110,12 +121,16 @@ impl<'a> Indexer<'a> {
             let Some(indexed) = indexes.segments.iter().map(|key| key.oldest).min() else {
                 continue;
             };
-            let [folder, start] = [0, indexed].map(|at| keys::boundary(&indexes.queue, at));
-            let listing = Listing { after: Some(&start), limit: Some(1), ..Listing::all(&folder) };
-            let first = self.archive.store.list_page(listing)?.objects.pop();
-            let oldest = first.and_then(|it| BatchKey::parse(&it.key)).map(|key| key.name.millis());
-            if oldest != Some(indexed) || indexed < self.retained_from() {
-                let compare = Compare::OlderThan(oldest.unwrap_or(i64::MAX));
+            let written =
+                indexes.segments.iter().map(|key| key.first_written).fold(i64::MAX, i64::min);
+            let (objects, end) =
+                self.archive.oldest_in(&indexes.queue, indexed..i64::MAX, written)?;
+            let oldest =
+                objects.iter().find_map(|it| BatchKey::parse(&it.key)).map(|key| key.name.millis());
+            let has_expired =
+                oldest != Some(indexed) || first_day_written(&objects) > Some(written);
+            if has_expired || indexed < self.retained_from() {
+                let compare = Compare::OlderThan(if has_expired { end } else { 0 });
                 self.update_queue(indexes, compare, &mut tally, &|_| ())?;
             }
         }
@@ -143,7 +158,7 @@ impl<'a> Indexer<'a> {
                 let spent = indexes.marks.iter().filter(|mark| mark.is_spent(self.archive));
                 self.delete(&Vec::from_iter(spent.map(|mark| mark.object.key.clone())))?;
             }
-            let is_stuck = tally.write_failure.is_some() || !self.may_go_on();
+            let is_stuck = !is_finished && tally.write_failure.is_some() || !self.may_go_on();
             if is_finished && built < 2 || is_stuck || passes == MAX_PASSES {
                 tally.covered += records;
                 tally.unfinished.extend((!is_finished).then(|| indexes.queue.clone()));
@@ -185,6 +200,7 @@ impl<'a> Indexer<'a> {
             built: 0,
             built_records: 0,
             is_finished: true,
+            is_retrying: false,
         };
         let mut at = from;
         let mut untrusted = Vec::new();
@@ -206,7 +222,12 @@ impl<'a> Indexer<'a> {
         pass.list(at..i64::MAX, untrusted)?;
         pass.grouping.finish();
         pass.build();
-        // A store that is full, or refuses writes, must still lose the copies that have expired.
+        // After a passing failure they can still lend their records. But a store that is full, or
+        // refuses writes, must lose the copies that have expired.
+        let expired_before = self.retention_days.map_or(0, |days| {
+            self.archive.store.now().as_millisecond() - i64::from(days.get()) * DAY_MILLIS
+        });
+        pass.replaced.retain(|key| !pass.is_retrying || key.oldest < expired_before);
         self.delete(&Vec::from_iter(pass.replaced.iter().map(ToString::to_string)))?;
         pass.tally.removed += pass.replaced.len() as u64;
         Ok((pass.grouping.kept_records + pass.built_records, pass.built, pass.is_finished))
@@ -250,6 +271,17 @@ impl<'a> Indexer<'a> {
     fn delete(&self, keys: &[String]) -> Result<(), ReadError> {
         let delete = |key: &String| self.archive.store.delete(key);
         Ok(parallel::for_each(keys, self.requests(), delete, |_, deleted| deleted)?)
+    }
+
+    /// The ids that no index may hold. Unless it is to be `fresh`, the last answer will do.
+    pub(super) fn erased(&self, fresh: bool) -> Result<IdSet, ReadError> {
+        let mut known = self.journal.lock().unwrap_or_else(PoisonError::into_inner);
+        let journal = match &mut *known {
+            Some(journal) if fresh => journal.refresh(self.archive).map(|()| journal)?,
+            Some(journal) => journal,
+            None => known.insert(Journal::load(self.archive)?),
+        };
+        Ok(journal.erased().clone())
     }
 
     pub(super) fn may_go_on(&self) -> bool {
@@ -321,8 +353,10 @@ impl<'a> Pass<'a> {
             return;
         }
         let build = |job| indexer.build(queue, job, replaced);
-        let allowed = tally.write_failure.take().map_or_else(|| indexer.test_deleting(), Err);
-        let written = allowed.and_then(|()| {
+        if tally.is_refused() {
+            return self.is_finished = false;
+        }
+        let written = indexer.test_deleting().and_then(|()| {
             parallel::for_each(&jobs, indexer.builders(), build, |_, built| {
                 let Some(built) = built? else {
                     self.is_finished = false;
@@ -336,12 +370,20 @@ impl<'a> Pass<'a> {
                 Ok(())
             })
         });
-        self.is_finished &= written.is_ok();
-        tally.write_failure = written.err();
+        if let Err(error) = written {
+            tally.write_failure = Some(error);
+            (self.is_finished, self.is_retrying) = (false, !tally.is_refused());
+        }
     }
 }
 
 impl Tally {
+    fn is_refused(&self) -> bool {
+        let may_pass =
+            |it: &ReadError| matches!(it, ReadError::Store(it) if it.kind == ErrorKind::Transient);
+        self.write_failure.as_ref().is_some_and(|error| !may_pass(error))
+    }
+
     fn finish(mut self) -> Result<Self, ReadError> {
         self.unreadable = self.unreadable.into_iter().unique_by(ToString::to_string).collect();
         self.write_failure.take().map_or(Ok(self), Err)

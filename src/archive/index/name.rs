@@ -33,6 +33,8 @@ pub struct Facts {
     pub state: State,
     /// The time of its oldest batch.
     pub oldest: i64,
+    /// When the earliest of its batches was written, which is later for one that came late.
+    pub first_written: i64,
     /// In Unix seconds: when the messages died that its records may be, or be copies of.
     pub deaths: RangeInclusive<i64>,
     pub batches: u64,

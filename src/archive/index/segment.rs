@@ -11,6 +11,7 @@ use super::block::{Block, BlockBuilder, Member};
 use super::name::{Facts, SegmentKey, State};
 use super::section::{Extent, Section, Stored, put, take};
 use crate::archive::id::BatchName;
+use crate::archive::journal::IdSet;
 use crate::archive::keys::{BatchKey, QueuePath};
 use crate::archive::listing::{Listed, Span};
 use crate::archive::record::Record;
@@ -45,15 +46,21 @@ struct StoredMember {
 }
 
 /// Takes batches of one queue.
-#[derive(Default)]
-pub struct SegmentWriter {
+pub struct SegmentWriter<'a> {
+    /// These get a tombstone, whatever their batch still holds.
+    erased: &'a IdSet,
     blocks: Vec<Block>,
     open: Option<BlockBuilder>,
 }
 
-impl SegmentWriter {
+impl<'a> SegmentWriter<'a> {
+    pub fn new(erased: &'a IdSet) -> Self {
+        SegmentWriter { erased, blocks: Vec::new(), open: None }
+    }
+
     pub fn add_batch(&mut self, batch: &Listed, records: &[Record]) {
-        if batch.size < BULKY_BYTES_PER_RECORD * u64::from(batch.key.records) {
+        let is_bulky = batch.size >= BULKY_BYTES_PER_RECORD * u64::from(batch.key.records);
+        if !is_bulky || records.iter().any(|it| !it.is_erased() && self.erased.contains(it.id)) {
             return records.iter().for_each(|record| self.push(batch, record));
         }
         let mut alone = BlockBuilder::new(false);
@@ -66,7 +73,8 @@ impl SegmentWriter {
         if !block.has_present() {
             return Ok(());
         }
-        let is_whole = block.members.iter().all(|member| member.is_present);
+        let is_whole =
+            block.members.iter().all(|it| it.is_present) && !block.holds_any(self.erased);
         if !block.has_contents() || is_whole && block.is_full() {
             self.blocks.push(block.into_held(archive)?);
             return Ok(());
@@ -82,10 +90,12 @@ impl SegmentWriter {
     fn push(&mut self, batch: &Listed, record: &Record) {
         let full = self.open.take_if(|open| record.id.line == 1 && open.is_full());
         self.blocks.extend(full.map(BlockBuilder::finish));
+        let tombstone = self.erased.contains(record.id).then(|| Record::erased(record.id));
+        let record = tombstone.as_ref().unwrap_or(record);
         self.open.get_or_insert_with(|| BlockBuilder::new(true)).push(batch, record);
     }
 
-    /// Stores it, unless it is empty. Returns how many records it holds.
+    /// Stores it, unless it is empty.
     pub fn store(
         mut self,
         archive: &Archive,
@@ -93,12 +103,12 @@ impl SegmentWriter {
         span: Span,
         state: State,
         digest: u64,
-    ) -> Result<u64, ReadError> {
+    ) -> Result<Option<SegmentKey>, ReadError> {
         self.blocks.extend(self.open.map(BlockBuilder::finish));
         let blocks = self.blocks;
         let members = || blocks.iter().flat_map(|block| &block.members);
         let Some(oldest) = members().map(|member| member.batch.key.name.millis()).min() else {
-            return Ok(0);
+            return Ok(None);
         };
         let sections = blocks.iter().map(|it| it.sections().map(|it| it.bytes(archive)).collect());
         let sections: Vec<Vec<_>> = sections.collect::<Result<_, _>>()?;
@@ -128,6 +138,9 @@ impl SegmentWriter {
             span,
             state,
             oldest,
+            first_written: members()
+                .map(|it| it.batch.modified.as_millisecond())
+                .fold(i64::MAX, i64::min),
             deaths: first_death..=last_death,
             batches: members().count() as u64,
             records: blocks.iter().map(|block| block.records() as u64).sum(),
@@ -147,7 +160,7 @@ impl SegmentWriter {
         drop(blocks);
         let key = SegmentKey { queue: queue.clone(), facts, modified: Timestamp::MIN };
         archive.store.put(&key.to_string(), Content::Bytes(&object))?;
-        Ok(key.records)
+        Ok(Some(key))
     }
 }
 

@@ -1,4 +1,4 @@
-//! An act: one replay, dismissal or reopening, as it is stored.
+//! An act: one replay, dismissal, reopening or erasure, as it is stored.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -6,7 +6,7 @@ use std::fmt;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{IdSet, Owner};
+use super::{IdSet, Owner, State};
 use crate::archive::id::{BadId, BatchName, RecordId};
 
 /// A replay that has written nothing for this long is dead, and its claim is void.
@@ -23,6 +23,7 @@ pub enum Kind {
     Dismiss,
     /// Takes a dismissal back.
     Reopen,
+    Erase,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -99,6 +100,9 @@ pub struct Act {
     /// The ids of each message that was stored more than once, so that its state outlives a copy.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub copies: Vec<Vec<RecordId>>,
+    /// For an erasure: the records of the batches that it rewrites which were not open.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub states: BTreeMap<State, IdSet>,
     pub failed: u64,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub not_sent: Vec<Unsent>,

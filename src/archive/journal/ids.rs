@@ -19,6 +19,11 @@ impl IdSet {
         add(self.0.entry(id.batch).or_default(), (id.line, id.line));
     }
 
+    /// Every line that `batch` can have.
+    pub fn insert_batch(&mut self, batch: BatchName) {
+        self.0.insert(batch, vec![(1, u32::MAX)]);
+    }
+
     pub fn merge(&mut self, other: &IdSet) {
         for (&batch, ranges) in &other.0 {
             let ours = self.0.entry(batch).or_default();
@@ -41,6 +46,10 @@ impl IdSet {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub fn has_batch(&self, batch: BatchName) -> bool {
+        self.0.contains_key(&batch)
     }
 
     pub fn of_batch(&self, batch: BatchName) -> impl Iterator<Item = RecordId> {

@@ -1,14 +1,16 @@
-//! The journal (docs/journal.md): who replayed or dismissed which messages, when, and where to.
+//! The journal (docs/journal.md): who replayed, dismissed or erased which messages, when, and where to.
 //!
 //! Load it once, then ask about a message by the ids of all its copies.
 
 mod act;
+mod erasures;
 mod filter;
 mod ids;
 mod index;
 mod load;
 mod objects;
 mod owner;
+mod withholding;
 mod write;
 
 use foldhash::HashMap;
@@ -25,6 +27,7 @@ pub use filter::ActFilter;
 pub use ids::IdSet;
 pub use load::check_every_object;
 pub use owner::{Owner, local_user};
+pub use withholding::Scrubber;
 pub use write::{Steps, test_permission};
 
 #[derive(
@@ -63,6 +66,9 @@ pub struct Journal {
     acts: Vec<Act>,
     /// The acts and parts that name each batch, by index, oldest first.
     by_batch: HashMap<BatchName, Vec<(u32, u32)>>,
+    erased: IdSet,
+    /// The latest erasure that saved the states of each batch, by index.
+    saved_by: HashMap<BatchName, u32>,
     /// The acts up to this one came from the index, and are not listed again.
     settled: Option<ActId>,
     /// States may be wrong unless this is empty: report these, and call the answer incomplete.
@@ -100,9 +106,10 @@ impl Journal {
     pub fn state(&self, copies: &[RecordId]) -> State {
         let acts = || self.mentions(copies).map(|(act, _)| act as usize);
         match acts().max().map(|latest| self.acts[latest].kind) {
-            None => State::Open,
+            None => self.saved_state(copies),
             Some(Kind::Dismiss) => State::Dismissed,
             Some(_) if acts().any(|act| self.acts[act].kind == Kind::Replay) => State::Replayed,
+            Some(_) if self.saved_state(copies) == State::Replayed => State::Replayed,
             Some(_) => State::Open,
         }
     }
@@ -170,7 +177,12 @@ impl Journal {
     fn reindex(&mut self) {
         self.acts.sort_unstable_by_key(|act| act.id);
         self.by_batch.clear();
-        for (act, Act { parts, .. }) in (0..).zip(&self.acts) {
+        (self.erased, self.saved_by) = Default::default();
+        for (act, Act { kind, parts, states, .. }) in (0..).zip(&self.acts) {
+            if *kind == Kind::Erase {
+                parts.iter().for_each(|part| self.erased.merge(&part.ids));
+                self.saved_by.extend(states.values().flat_map(IdSet::batches).map(|it| (it, act)));
+            }
             for (part, Part { ids, .. }) in (0..).zip(parts) {
                 for batch in ids.batches() {
                     self.by_batch.entry(batch).or_default().push((act, part));

@@ -51,10 +51,17 @@ pub fn put(archive: &Archive, key: &str, value: &impl Serialize) -> Result<(), S
 }
 
 pub fn get<T: DeserializeOwned>(archive: &Archive, key: &str) -> Result<T, ReadError> {
-    let packed = archive.store.read(key, None)?;
+    decode(archive, key, &archive.store.read(key, None)?)
+}
+
+pub fn decode<T: DeserializeOwned>(
+    archive: &Archive,
+    key: &str,
+    packed: &[u8],
+) -> Result<T, ReadError> {
     // The parser's message could quote a selection, which may hold personal data.
     let mut json = Vec::new();
-    let unpacked = GzDecoder::new(&packed[..]).read_to_end(&mut json).ok();
+    let unpacked = GzDecoder::new(packed).read_to_end(&mut json).ok();
     unpacked.and_then(|_| serde_json::from_slice(&json).ok()).ok_or_else(|| not_ours(archive, key))
 }
 

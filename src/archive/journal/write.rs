@@ -1,9 +1,10 @@
-//! Adding to the journal. No object is ever changed or deleted.
+//! Adding to the journal. Only `erase` ever changes an object of it.
 
 use jiff::{SignedDuration, Timestamp};
 
 use super::act::merge_parts;
 use super::objects::{self, BEGIN, END, Step};
+use super::withholding::withhold;
 use super::{Act, ActId, Ending, IdSet, Journal, Kind, Part};
 use crate::archive::Archive;
 use crate::archive::id::BatchName;
@@ -20,13 +21,14 @@ impl Journal {
             kind,
             by: by.to_owned(),
             at,
-            selection: selection.to_owned(),
+            selection: withhold(selection),
             note: note.map(str::to_owned),
             planned: 0,
             claim: IdSet::default(),
             owner: None,
             parts: Vec::new(),
             copies: Vec::new(),
+            states: Default::default(),
             failed: 0,
             not_sent: Vec::new(),
             stopped: None,

@@ -7,7 +7,7 @@ use super::{judge, show};
 use crate::archive::Archive;
 use crate::archive::journal::{ActFilter, Ending, Journal, Kind, Overview, Status, Unsent};
 use crate::cli::Outcome;
-use crate::cli::terminal::complain;
+use crate::cli::terminal::{complain, count};
 
 pub fn list(archive: &Archive, filter: &ActFilter, json: bool) -> anyhow::Result<Outcome> {
     let journal = Journal::load(archive)?;
@@ -25,6 +25,7 @@ fn describe(act: &Overview) -> Vec<String> {
         Kind::Replay if act.done == act.planned => format!("replayed {}", messages(act.done)),
         Kind::Replay => format!("replayed {} of {}", HumanCount(act.done), messages(act.planned)),
         Kind::Dismiss => format!("dismissed {}", messages(act.done)),
+        Kind::Erase => format!("erased {}", count(act.done, "record", "records")),
         Kind::Reopen => format!("reopened {}", messages(act.done)),
     };
     let status = match act.status {

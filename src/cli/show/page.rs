@@ -167,6 +167,7 @@ fn event(event: &Event) -> Vec<String> {
         Kind::Replay => "replayed",
         Kind::Dismiss => "dismissed",
         Kind::Reopen => "reopened",
+        Kind::Erase => "erased",
     };
     let to = event.to.map(|to| format!(" to {}", to.describe(event.is_topic))).unwrap_or_default();
     let note = event.note.map(|note| format!(": {note}")).unwrap_or_default();

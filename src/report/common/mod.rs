@@ -2,6 +2,7 @@
 
 mod observe;
 mod sample;
+mod sensitive;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,11 +11,13 @@ use serde::Serialize;
 
 use observe::{Fact, JSON_ROOT, Subject};
 pub(super) use sample::Sample;
+use sensitive::{masked, value_of};
 
 const MAX_FINDINGS: usize = 12;
 /// Percentages of the sample below which a finding is not worth a line.
 const MIN_ODD_PERCENT: usize = 5;
 const MIN_SHARED_PERCENT: usize = 60;
+const PLAIN_VALUES: [&str; 3] = ["true", "false", "null"];
 const EMPTY_VALUES: [&str; 4] = ["null", "\"\"", "[]", "{}"];
 
 #[derive(Debug, Default, Serialize)]
@@ -34,6 +37,16 @@ pub struct Finding {
     pub after: String,
     /// Of those sampled.
     pub messages: usize,
+    /// In place of a finding that quotes a value: what has the value, and in which share.
+    #[serde(skip)]
+    unquoted: Option<Unquoted>,
+}
+
+#[derive(Debug)]
+struct Unquoted {
+    before: String,
+    name: Option<String>,
+    after: &'static str,
 }
 
 /// What looks like a defect comes before what is merely shared.
@@ -76,24 +89,64 @@ impl Tally {
                 if interest == Interest::Defect { MIN_ODD_PERCENT } else { MIN_SHARED_PERCENT };
             // One message has everything in common with itself.
             let is_common = messages >= 2 && messages * 100 >= self.sampled * floor;
-            is_common.then(|| (interest, Finding { before, code: code.into(), after, messages }))
+            is_common.then(|| {
+                (interest, Finding { before, code: code.into(), after, messages, unquoted: None })
+            })
         };
         let have = |interest, verb: &str, code: &str| {
             found(interest, count, format!("{} {verb}", self.share(count)), code, String::new())
         };
         let field_is = |interest, messages, path: &str, what: &str| {
             let after = format!("is {what} in {}", self.share(messages));
-            found(interest, messages, String::new(), path, after)
+            found(interest, messages, String::new(), &masked(path), after)
         };
+        let or_unquoted =
+            |found: Option<(Interest, Finding)>, verb: &str, name: Option<&str>, after| {
+                let (before, name) =
+                    (format!("{} {verb}", self.share(count)), name.map(|it| masked(it).into()));
+                let unquoted = Some(Unquoted { before, name, after });
+                found.map(|(interest, finding)| (interest, Finding { unquoted, ..finding }))
+            };
+        let named =
+            |name: &str, value: &str| format!("{}: {}", masked(name), value_of(name, value));
         match (subject, fact) {
-            (Subject::Property(verb), Fact::Equals(value)) => have(Interest::Source, verb, value),
+            (Subject::Property(verb), Fact::Equals(value)) => {
+                let found = have(Interest::Source, verb, &masked(value));
+                match observe::QUOTABLE.contains(verb) {
+                    true => found,
+                    false => or_unquoted(
+                        found,
+                        &verb.replacen("have", "have the same", 1).replacen(
+                            "from",
+                            "from the same",
+                            1,
+                        ),
+                        None,
+                        "",
+                    ),
+                }
+            }
+            (Subject::Header(name), Fact::Equals(value)) if PLAIN_VALUES.contains(&&**value) => {
+                have(Interest::Shared, "have header", &format!("{}: {value}", masked(name)))
+            }
             (Subject::Header(name), Fact::Equals(value)) => {
-                have(Interest::Shared, "have header", &format!("{name}: {value}"))
+                let found = have(Interest::Shared, "have header", &named(name, value));
+                or_unquoted(found, "have the same value in header", Some(name), "")
             }
             (Subject::Field(path), Fact::Equals(value)) => {
                 let is_empty = EMPTY_VALUES.contains(&value.as_str());
                 let interest = if is_empty { Interest::Defect } else { Interest::Shared };
-                have(interest, "have", &format!("{path}: {value}"))
+                let as_it_is = || have(interest, "have", &format!("{}: {value}", masked(path)));
+                match (PLAIN_VALUES.contains(&&**value), is_empty) {
+                    (true, _) => as_it_is(),
+                    (false, true) => or_unquoted(as_it_is(), "have", Some(path), "empty"),
+                    (false, false) => or_unquoted(
+                        have(interest, "have", &named(path, value)),
+                        "have the same value in",
+                        Some(path),
+                        "",
+                    ),
+                }
             }
             (Subject::Field(path), Fact::Is(kind)) if self.is_odd_type(subject, kind) => {
                 field_is(Interest::Defect, count, path, kind)
@@ -145,5 +198,15 @@ impl Finding {
     /// `quote` makes text from messages safe for where the sentence goes.
     pub fn sentence(&self, quote: impl Fn(&str) -> String) -> String {
         format!("{} {} {}", self.before, quote(&self.code), self.after).trim().to_owned()
+    }
+
+    /// Like [`Finding::sentence`], but it quotes no value that could be a person's.
+    pub fn sentence_to_share(&self, quote: impl Fn(&str) -> String) -> String {
+        let Some(Unquoted { before, name, after }) = &self.unquoted else {
+            return self.sentence(quote);
+        };
+        format!("{before} {} {after}", name.as_deref().map(quote).unwrap_or_default())
+            .trim()
+            .to_owned()
     }
 }

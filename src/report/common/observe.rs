@@ -38,6 +38,9 @@ pub enum Fact {
 /// Says that the body is JSON, so that fields are missed only in bodies that could have them.
 pub const JSON_ROOT: Subject = Subject::Field(String::new());
 
+/// The properties that name a program or a format, and never a person.
+pub const QUOTABLE: [&str; 3] = ["come from app", "have type", "have content type"];
+
 pub fn observe(record: &Record) -> BTreeSet<(Subject, Fact)> {
     let diagnosis = record.diagnosis();
     let view = View::of(&record.message, Some(&diagnosis), record.archived_at());

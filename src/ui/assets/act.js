@@ -99,7 +99,9 @@ function stillOpenLink({ done, planned, selection }) {
 export function entry(act, signal) {
   const query = new URLSearchParams({ act: act.id });
   const some = (/** @type {HTMLElement[]} */ lines) => lines.length > 0 && lines;
-  const title = { replay: 'Replay', dismiss: 'Dismissal', reopen: 'Reopening' }[act.kind];
+  const title = { replay: 'Replay', dismiss: 'Dismissal', reopen: 'Reopening', erase: 'Erasure' }[
+    act.kind
+  ];
   const facts = pairs([
     ['outcome', outcome(act)],
     [PAST_TENSE[act.kind], tally(act)],
@@ -113,7 +115,8 @@ export function entry(act, signal) {
     ['began (UTC)', when(act.at)],
     ['id', h('span', 'mono', act.id)],
   ]);
-  if (!act.done) return [card(title, stillOpenLink(act), h('div', 'pad', facts))];
+  if (!act.done || act.kind === 'erase')
+    return [card(title, stillOpenLink(act), h('div', 'pad', facts))];
   const link = h(
     'a',
     { class: 'button', href: `/messages?${query}` },

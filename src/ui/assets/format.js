@@ -2,7 +2,12 @@
 
 /** @import { Destination } from './types.js' */
 
-export const PAST_TENSE = { replay: 'replayed', dismiss: 'dismissed', reopen: 'reopened' };
+export const PAST_TENSE = {
+  replay: 'replayed',
+  dismiss: 'dismissed',
+  reopen: 'reopened',
+  erase: 'erased',
+};
 
 /** @param {number} value */
 export function number(value) {

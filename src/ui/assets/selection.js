@@ -40,7 +40,7 @@ export function terms(pairs) {
 
 /**
  * Takes apart the command line that the journal records for an act. A long list is cut short
- * there, with `(and N more)`.
+ * there, with `(and N more)`, and a value that could come from a payload is `(withheld)`.
  * @param {string} selection
  */
 export function parseSelection(selection) {
@@ -54,7 +54,7 @@ export function parseSelection(selection) {
   for (const [, option, value = 'true', alone = ''] of selection.matchAll(pattern)) {
     const more = Number(/^\(and (\d+) more\)$/.exec(alone)?.[1]);
     const name = option?.replaceAll('-', '_') ?? (more ? previous : 'text');
-    isWhole &&= !more;
+    isWhole &&= !more && ![value, alone].includes('(withheld)');
     if (name === 'id') ids += more || 1;
     if (alone !== '(everything)') pairs.push([name, unquoted(option ? value : alone)]);
     previous = name;

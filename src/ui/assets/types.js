@@ -126,7 +126,7 @@
 /**
  * @typedef {object} Act
  * @property {string} id
- * @property {Action} kind
+ * @property {Action | 'erase'} kind
  * @property {string} by
  * @property {string} at
  * @property {string} status

@@ -24,7 +24,7 @@ fn a_replay_is_recorded_and_a_rerun_skips_it() {
 
     let [act] = &scene.history()[..] else { panic!("one replay was made") };
     assert_eq!((&act["id"], &act["note"]), (&summary["act"], &json!("fixed in 2.4")));
-    assert_eq!(act["selection"], r#""order" --where ".order < 3""#);
+    assert_eq!(act["selection"], "(withheld) --where (withheld)");
     assert_eq!(act["destinations"], json!([[{"queue": scene.work}, 3]]));
     assert!(act["by"].as_str().unwrap().starts_with("oncall@"));
     assert!(act["at"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap() >= before);

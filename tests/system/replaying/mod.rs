@@ -10,5 +10,5 @@ mod pacing;
 mod refusals;
 mod repairs;
 mod routing;
-mod scene;
+pub mod scene;
 mod uncertainty;

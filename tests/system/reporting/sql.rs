@@ -92,8 +92,12 @@ fn the_documented_tables_read_the_hard_messages_from_s3() {
     statements.push(
         "SELECT sqs, raw FROM dead_letters WHERE part_vhost = '~sqs.main' ORDER BY dlq".to_owned(),
     );
-    let [_, causes, by_field, by_header, rows, pruned, _, kafka, _, sqs] =
+    let erased = project(crate::erasing::FIXTURE);
+    statements.push(view.replace("s3://bucket/prefix", erased.to_str().unwrap()));
+    statements.push("SELECT count(*) AS kept FROM dead_letters".to_owned());
+    let [_, causes, by_field, by_header, rows, pruned, _, kafka, _, sqs, _, kept] =
         duckdb(&statements).try_into().unwrap();
+    assert_eq!(kept[0]["kept"], 3);
 
     assert_eq!(causes[0]["origin_queue"], *origin);
     let total: u64 = causes.iter().map(|row| row["messages"].as_u64().unwrap()).sum();

@@ -176,6 +176,62 @@ fn no_index_holds_what_has_expired_or_is_about_to() {
 }
 
 #[test]
+fn batches_that_were_written_late_hide_no_expiry_behind_them() {
+    let sink = sink();
+    let archive = archive_of(&sink);
+    let keys = trickle(&archive, "orders.dlq", 0..500);
+    for key in &keys[130..] {
+        let file = fs::File::open(sink.home.join("archive").join(key.to_string())).unwrap();
+        file.set_modified(key.name.time().into()).unwrap();
+    }
+    sink.run(&["index"]).ok();
+    delete(&archive, &keys[130..200]);
+    assert_eq!(count(&sink, &[]), 430);
+    assert_eq!(Indexer::new(&archive, None).expire().unwrap().covered, 430);
+}
+
+#[test]
+fn a_write_that_fails_for_a_moment_costs_no_index() {
+    with_s3_credentials(|port| {
+        let link = Proxy::http(port);
+        let sink = sink().in_s3(link.port);
+        let archive = fixture::open(&sink);
+        let keys = ["a.dlq", "b.dlq"].map(|dlq| trickle(&archive, dlq, 100..120));
+        sink.run(&["index"]).ok();
+        keys.iter().for_each(|keys| delete(&archive, &keys[..2]));
+        link.rule(|request| match request.method == "PUT" && request.path.contains("a.dlq") {
+            true => Verdict::Answer(503, "SlowDown"),
+            false => Verdict::Forward,
+        });
+        sink.run(&["index"]).exits(2);
+        link.restore();
+        assert!(
+            sink.run(&["index"]).ok().text().starts_with("Indexed 0 new records and removed 1 ")
+        );
+    });
+}
+
+#[test]
+fn the_count_sees_a_copy_from_after_midnight_and_the_expiry_of_what_has_no_index() {
+    let sink = sink();
+    let archive = archive_of(&sink);
+    let unindexed = trickle(&archive, "orders.dlq", 800..803);
+    let first = fixture::store(&archive, FIRST.batch(hours_ago(60), 1, numbered(0..1)));
+    dismissed_at_once(&archive, first_id(&first));
+    Indexer::new(&archive, 30.try_into().ok()).sweep(|_| ()).unwrap();
+    let mut counter = Counter::default();
+    let mut open = |written| {
+        counter.count(&archive, written).unwrap().values().map(|it| it.messages).sum::<u64>()
+    };
+    assert_eq!(open([].into()), 3);
+    let again = Session { name: "second", redelivered: true, ..FIRST };
+    let copy = fixture::store(&archive, again.batch(Timestamp::now(), 1, numbered(0..1)));
+    assert_eq!(open([copy.queue].into()), 3);
+    delete(&archive, &unindexed);
+    assert_eq!((0..36).map(|_| open([].into())).last(), Some(0));
+}
+
+#[test]
 fn old_acts_come_from_the_index_until_they_expire_and_a_late_end_still_counts() {
     let sink = sink();
     let archive = archive_of(&sink);

@@ -119,12 +119,12 @@ pub fn allows_on(policy: &Value, action: &str, resource: &str) -> bool {
 }
 
 #[test]
-fn each_iam_policy_covers_the_requests_of_its_job_and_none_may_delete_a_message() {
+fn each_iam_policy_covers_the_requests_of_its_job_and_only_the_eraser_may_delete_a_message() {
     let mut vhost = Vhost::new().with_queues(&["orders", "a.dlq"]);
     vhost.client.fill("a.dlq", [failed("m-0", "orders", "TimeoutError"), bulky(1, 5 * MIB)]);
     let store = Proxy::http(ObjectStore::shared().port);
     let sink = vhost.plain_sink(&["a.dlq"]).in_s3(store.port);
-    let jobs: [(&str, &[&[&str]]); 3] = [
+    let jobs: [(&str, &[&[&str]]); 4] = [
         ("daemon", &[&["check"], &["run", "--until-empty"], &["index"]]),
         (
             "replayer",
@@ -134,13 +134,18 @@ fn each_iam_policy_covers_the_requests_of_its_job_and_none_may_delete_a_message(
             ],
         ),
         ("reader", &[&["search", "card"], &["report"], &["verify"]]),
+        ("eraser", &[&["erase", "--message-id=m-1", "--note=x", "--yes"]]),
     ];
     for (job, commands) in jobs {
         let policy = json_file(&format!("config/iam/{job}.json"));
         for kept in ["messages", "blobs", "receipts", "journal"] {
-            assert!(!allows(&policy, "s3:DeleteObject", &format!("/prod/v1/{kept}/x")));
+            let may_delete = job == "eraser" && ["messages", "blobs"].contains(&kept);
+            for action in ["s3:DeleteObject", "s3:DeleteObjectVersion"] {
+                assert_eq!(allows(&policy, action, &format!("/prod/v1/{kept}/x")), may_delete);
+            }
         }
-        assert_eq!(allows(&policy, "s3:PutObject", "/prod/v1/messages/x"), job == "daemon");
+        let may_write = ["daemon", "eraser"].contains(&job);
+        assert_eq!(allows(&policy, "s3:PutObject", "/prod/v1/messages/x"), may_write);
 
         let (denials, denied) = std::sync::mpsc::channel();
         store.rule(move |request| {
@@ -148,7 +153,10 @@ fn each_iam_policy_covers_the_requests_of_its_job_and_none_may_delete_a_message(
             let resource = key.map(|(_, key)| format!("/prod/v1/{key}")).unwrap_or_default();
             let action = match &*request.method {
                 "PUT" => "s3:PutObject",
+                "DELETE" if request.path.contains("versionId=") => "s3:DeleteObjectVersion",
                 "DELETE" => "s3:DeleteObject",
+                _ if request.path.contains("versionId=") => "s3:GetObjectVersion",
+                _ if request.path.contains("?versions") => "s3:ListBucketVersions",
                 _ if key.is_some() => "s3:GetObject",
                 _ => "s3:ListBucket",
             };
