@@ -53,7 +53,7 @@ fn trickle() {
     Shape { records: 1, pause: SignedDuration::from_mins(1) }.write(&sink, 0..count);
     let link = Proxy::http(store.port);
     link.rule(|_| Verdict::Delay(millis(30)));
-    let (sink, questions) = (sink.via(link.port), Questions::new());
+    let (sink, questions) = (sink.via(link.port), Questions::of(0));
     let title = format!("{count} one-message objects, +30 ms");
 
     print(&title, "index (one run)", measure(&sink.command(&["index"])).0, &[]);
@@ -76,7 +76,7 @@ fn trickle() {
 }
 
 fn burst() {
-    let (sink, questions) = (sink(), Questions::new());
+    let (sink, questions) = (sink(), Questions::of(0));
     let shape = Shape { records: BURST_BATCH_RECORDS, pause: SignedDuration::from_millis(50) };
     let batches = scaled(1_000_000).div_ceil(shape.records);
     let title = |batches| format!("{} json-1k in a directory", batches * shape.records);
@@ -145,6 +145,22 @@ fn burst() {
     let all = |printed: &str| printed.trim() == (batches * shape.records).to_string();
     let cost = timed(command.args(everything.get_args()), ROUNDS, all);
     print(&title, "search --json, every message", cost, &[]);
+    let erase =
+        ["erase", "--regex", &spread_order_ids(batches), "--note", "bench", "--yes", "--json"];
+    let (cost, printed) = measure(&sink.command(&erase));
+    let erased: serde_json::Value = serde_json::from_str(&printed).unwrap();
+    print(
+        &title,
+        &format!("erase {} from {} batches (one run)", erased["messages"], erased["batches"]),
+        cost,
+        &[],
+    );
+}
+
+/// A pattern for the first order of each of 40 batches.
+fn spread_order_ids(batches: usize) -> String {
+    let seeds = (0..batches).step_by(batches.div_ceil(40));
+    itertools::join(seeds.map(|seed| Questions::of(seed as u64).order_id), "|")
 }
 
 impl Shape {
@@ -161,8 +177,8 @@ impl Shape {
 }
 
 impl Questions {
-    fn new() -> Self {
-        let letter = workload("json-1k", 0).next().unwrap();
+    fn of(batch: u64) -> Self {
+        let letter = workload("json-1k", batch).next().unwrap();
         let body: serde_json::Value = serde_json::from_slice(&letter.body).unwrap();
         let message_id = letter.properties.get("message_id").unwrap().to_vec();
         Questions {

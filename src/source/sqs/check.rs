@@ -1,7 +1,7 @@
 //! Tests the permissions, and finds the queues whose failed messages get lost.
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
+
 use std::time::Duration;
 
 use super::account::{Account, RUNTIME, name_in_url};
@@ -78,9 +78,8 @@ fn read_states(account: &Account, urls: &[String]) -> BTreeMap<String, Result<Qu
         None => RUNTIME.block_on(account.state_by_name(name)),
     };
     let mut states = BTreeMap::new();
-    let Ok(()) = parallel::for_each(&Vec::from_iter(wanted), READERS, read, |(name, _), state| {
+    parallel::each(&Vec::from_iter(wanted), READERS, read, |(name, _), state| {
         states.insert(name.to_string(), state);
-        Ok::<_, Infallible>(())
     });
     states
 }
@@ -110,7 +109,13 @@ impl Examination<'_> {
     /// Makes the requests that `run` would make.
     async fn try_queue(&self, name: &str, state: &QueueState) -> Result<Option<PassedOver>, Error> {
         let (account, url) = (self.account, &state.url);
-        if !account.config.queues.has_name(name) && account.sources(url).await?.is_empty() {
+        let is_named = account.config.queues.has_name(name);
+        // For a named queue too, `run` asks which queues dead-letter into it.
+        let sources = match self.tries_permissions || !is_named {
+            true => account.sources(url).await?,
+            false => Vec::new(),
+        };
+        if !is_named && sources.is_empty() {
             return Ok(Some(PassedOver::NoSource));
         } else if !self.tries_permissions {
             return Ok(None);

@@ -84,6 +84,12 @@ impl Discovery {
             };
             found.extend(is_dlq.then(|| name.to_owned()));
         }
+        if result.is_ok() && found.is_empty() && self.found != Ok(Vec::new()) {
+            tracing::warn!(
+                vhost = self.account.name,
+                "the patterns match no queue that another dead-letters into; see `dlq-sink check`"
+            );
+        }
         if result.is_ok() || !found.is_empty() {
             self.found = Ok(found);
         }

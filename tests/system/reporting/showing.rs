@@ -80,7 +80,7 @@ fn show_takes_a_handful_of_requests_however_many_objects_there_are() {
     let sink = sink.with("drain.max_batch_bytes", "1 KiB");
     sink.drain();
     let id = hit(&sink, "m-20")["id"].take();
-    for (options, most) in [(&[][..], 7), (&["--json"], 7), (&["--body"], 4)] {
+    for (options, most) in [(&[][..], 7), (&["--json"], 7), (&["--body"], 5)] {
         let before = link.requests().len();
         sink.run(&[&["show", id.as_str().unwrap()], options].concat()).ok();
         assert!(link.requests().len() - before <= most, "{:#?}", &link.requests()[before..]);

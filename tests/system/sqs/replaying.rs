@@ -77,6 +77,49 @@ fn on_fifo_a_rerun_after_a_crash_is_deduplicated_and_again_is_not() {
 }
 
 #[test]
+fn on_fifo_a_repair_is_not_taken_for_a_repeat_of_a_send_that_was_never_confirmed() {
+    let scene = Scene::fifo();
+    scene.archive(in_groups(0..1, 1));
+    scene.gateway.handle(|call, pass_on| {
+        Some(pass_on(&call.request)).filter(|_| call.action != "SendMessageBatch")
+    });
+    assert_eq!(reasons(&summary(&scene, &[])["failed"]), json!([["unconfirmed", 1]]));
+    scene.gateway.restore();
+    scene.replay(&["--transform", ". + 100"]).ok();
+    assert_eq!(strings(&scene.queues.take_all(&scene.work), "Body"), ["0", "100"]);
+}
+
+#[test]
+fn one_failed_request_leaves_its_own_messages_open_and_no_others() {
+    let scene = Scene::standard();
+    scene.archive(numbered(0..300));
+    let sends = AtomicU32::new(0);
+    scene.gateway.handle(move |call, pass_on| {
+        match call.action == "SendMessageBatch" && sends.fetch_add(1, Relaxed) == 0 {
+            true => Some(error(503, "ServiceUnavailable")),
+            false => Some(pass_on(&call.request)),
+        }
+    });
+    let summary = summary(&scene, &[]);
+    assert!(summary["stopped"].is_null() && summary["sent"].as_u64() >= Some(290), "{summary}");
+}
+
+#[test]
+fn a_canary_behind_a_backlog_proves_nothing() {
+    let scene = Scene::standard();
+    scene.archive(numbered(0..3));
+    scene.queues.call(
+        "SetQueueAttributes",
+        &scene.work,
+        json!({"Attributes": {"VisibilityTimeout": "0"}}),
+    );
+    scene.queues.send(&scene.work, numbered(10..40));
+    scene.queues.receive(&scene.work, 600);
+    let _daemon = scene.sink.start();
+    assert_eq!(summary(&scene, &["--canary", "1", "--canary-wait", "100ms"])["sent"], 1);
+}
+
+#[test]
 fn nothing_overtakes_a_message_of_its_fifo_group_that_is_refused_or_held_back() {
     let scene = Scene::fifo();
     scene.archive(in_groups(0..8, 2));

@@ -149,7 +149,15 @@ impl Queue {
     async fn only_source(&self) -> Option<String> {
         let mut known = self.only_source.lock().await;
         if known.as_ref().is_none_or(|(at, _)| at.elapsed() >= SOURCES_LIFETIME) {
-            let sources = self.account.sources(self.url().await.ok()?).await.unwrap_or_default();
+            let sources = match self.account.sources(self.url().await.ok()?).await {
+                Ok(sources) => sources,
+                Err(error) => {
+                    let (vhost, dlq) = (&self.account.name, &self.name);
+                    tracing::warn!(vhost, dlq, %error, "messages that name no source queue are archived without an origin");
+                    // Only a refusal is remembered.
+                    (error.kind == ErrorKind::Forbidden).then(Vec::new)?
+                }
+            };
             let only = sources.iter().exactly_one().ok().map(|url| name_in_url(url).to_owned());
             *known = Some((Instant::now(), only));
         }

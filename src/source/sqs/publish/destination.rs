@@ -1,7 +1,7 @@
 //! Decides to which queue a message goes, and says how deep that queue is.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use crate::config::is_queue_name;
@@ -25,15 +25,26 @@ pub struct Destinations {
 pub struct Queue {
     pub name: String,
     pub state: QueueState,
-    /// When this replay last sent to it.
-    sent_at: Mutex<Option<Instant>>,
+    sends: Mutex<Sends>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Sends {
+    /// When this replay last sent to the queue.
+    last_at: Option<Instant>,
+    /// When nothing was first seen to wait there since, so that a consumer has had all of them.
+    cleared_at: Option<Instant>,
 }
 
 pub struct QueueDepths(pub Arc<Destinations>);
 
 impl Queue {
     pub fn note_sent(&self) {
-        *self.sent_at.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
+        *self.sends() = Sends { last_at: Some(Instant::now()), cleared_at: None };
+    }
+
+    fn sends(&self) -> MutexGuard<'_, Sends> {
+        self.sends.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -47,7 +58,7 @@ impl Destinations {
         if !queues.contains_key(name) {
             let state = RUNTIME.block_on(self.account.state_by_name(name));
             let queue =
-                |state| Arc::new(Queue { name: name.to_owned(), state, sent_at: Mutex::default() });
+                |state| Arc::new(Queue { name: name.to_owned(), state, sends: Mutex::default() });
             queues.insert(name.to_owned(), state.map(queue));
         }
         queues[name].clone()
@@ -72,7 +83,9 @@ impl Destinations {
             }
         };
         if !is_queue_name(name) {
-            return Err(missing(name));
+            return Err((Reason::NoSuchDestination
+                .because(format!("{name} is not the name of a queue")))
+            .advising("write the name alone, and not a URL or an ARN"));
         } else if !options.force && (name == dlq || self.account.config.selects(name)) {
             return Err(Reason::ToDlq
                 .because(format!("it would go to {name}, which is a dead-letter queue")));
@@ -110,12 +123,18 @@ impl Depths for QueueDepths {
         let (account, queue) = (&self.0.account, self.0.queue(name)?);
         let QueueState { counts, visibility_timeout, redrive, .. } =
             RUNTIME.block_on(account.state(&queue.state.url))?;
-        let sent_at = *queue.sent_at.lock().unwrap_or_else(PoisonError::into_inner);
-        let has_waited = |time| sent_at.is_some_and(|at| at.elapsed() >= time);
-        let is_empty = counts.total() == 0 && has_waited(COUNT_LAG.min(account.config.empty_after));
+        let mut sends = queue.sends();
+        let has_passed =
+            |time, since: Option<Instant>| since.is_some_and(|at| at.elapsed() >= time);
+        let counts_ours = has_passed(COUNT_LAG.min(account.config.empty_after), sends.last_at);
+        if counts_ours && counts.waiting == 0 {
+            sends.cleared_at.get_or_insert_with(Instant::now);
+        }
+        let is_empty = counts_ours && counts.total() == 0;
         // A busy queue is never empty. There, a message that fails has died once its receives are used up.
-        let would_have_died = counts.in_flight > 0
-            && redrive.is_some_and(|it| has_waited(visibility_timeout * (it.max_receives + 1)));
+        let would_have_died = redrive.is_some_and(|it| {
+            has_passed(visibility_timeout * (it.max_receives + 1), sends.cleared_at)
+        });
         // What the daemon holds is not archived yet.
         let messages = if account.config.selects(name) { counts.total() } else { counts.waiting };
         Ok(Depth {

@@ -15,8 +15,9 @@ use itertools::Itertools;
 use super::batch::{self, Content, Outcome};
 use super::destination::{Destinations, Queue, not_sent};
 use crate::archive::journal::{Destination, SentAs};
+use crate::archive::keys::checksum;
 use crate::message::lineage;
-use crate::message::sqs::{GROUP_ID, is_fifo};
+use crate::message::sqs::{DEDUPLICATION_ID, GROUP_ID, is_fifo};
 use crate::replay::monitor::TICK;
 use crate::replay::not_sent::{NotSent, Reason};
 use crate::replay::{Addressed, Monitor, Publisher, Sent, Verdict, behind_another, wait_until};
@@ -28,6 +29,8 @@ const MAX_REQUESTS: usize = 16;
 /// A cancelled replay still sends these, and those of one FIFO group take a round trip each.
 const MAX_WAITING: usize = 100;
 const MAX_BYTES_IN_FLIGHT: u64 = 8 << 20;
+/// SQS fails a request now and then. This many without an answer in a row end the replay.
+const MAX_UNANSWERED: u32 = 3;
 
 /// The name of a FIFO queue, and the id of a group in it.
 type Group = (String, String);
@@ -52,6 +55,7 @@ pub struct Sender<'a> {
     reports: (crossbeam_channel::Sender<Report>, Receiver<Report>),
     bytes_in_flight: u64,
     failed_groups: HashSet<Group>,
+    unanswered: u32,
     /// Why nothing more is sent.
     lost: Option<String>,
     verdicts: VecDeque<(Destination, Sent, Verdict)>,
@@ -68,6 +72,7 @@ impl<'a> Sender<'a> {
             reports: crossbeam_channel::unbounded(),
             bytes_in_flight: 0,
             failed_groups: HashSet::new(),
+            unanswered: 0,
             lost: None,
             verdicts: VecDeque::new(),
         }
@@ -116,6 +121,14 @@ impl<'a> Sender<'a> {
 
     fn take(&mut self, (number, outcomes): Report) {
         let Some(at) = self.requests.iter().position(|request| request.0 == number) else { return };
+        let silence = outcomes
+            .iter()
+            .filter_map(|it| it.as_ref().err())
+            .find(|it| it.kind == ErrorKind::Unanswered);
+        self.unanswered = if silence.is_some() { self.unanswered + 1 } else { 0 };
+        if let Some(error) = silence.filter(|_| self.unanswered >= MAX_UNANSWERED) {
+            self.lost = Some(error.text.clone());
+        }
         for (mut pending, outcome) in self.requests.swap_remove(at).1.into_iter().zip(outcomes) {
             let verdict = match outcome {
                 Ok(message_id) => {
@@ -124,9 +137,7 @@ impl<'a> Sender<'a> {
                         (!is_linked).then(|| SentAs(message_id.into(), pending.round));
                     Ok(())
                 }
-                Err(error) if error.kind == ErrorKind::Unanswered => {
-                    Err(unconfirmed(self.lost.insert(error.text)))
-                }
+                Err(error) if error.kind == ErrorKind::Unanswered => Err(unconfirmed(&error.text)),
                 Err(error) => Err(not_sent(&pending.queue.name, &error)),
             };
             self.decide(pending, verdict);
@@ -149,7 +160,7 @@ impl<'a> Sender<'a> {
         }
     }
 
-    /// Takes in what SQS has said. After a request without an answer, it waits for the others and ends.
+    /// Takes in what SQS has said. Once it counts as lost, it waits for the others and ends.
     fn take_reports(&mut self) -> anyhow::Result<()> {
         self.reports.1.clone().try_iter().for_each(|report| self.take(report));
         while self.lost.is_some() && !self.requests.is_empty() && !self.monitor.is_aborted() {
@@ -202,6 +213,16 @@ fn fill(content: &mut Content, body: &mut dyn Read, queue: &Queue) -> Verdict {
     Ok(())
 }
 
+/// SQS must drop a rerun's repeat of a send, but not the same message with another body.
+fn tell_versions_apart(Content { fields, body }: &mut Content) {
+    if fields.system(DEDUPLICATION_ID).is_some() {
+        let attributes = fields.attributes.iter().map(|(name, it)| (name, &it.value));
+        let content = postcard::to_stdvec(&(&*body, attributes.collect_vec())).unwrap_or_default();
+        let id = fields.system_attributes.entry(DEDUPLICATION_ID.to_owned()).or_default();
+        *id = format!("{id}-{}", hex::encode(checksum(&content)));
+    }
+}
+
 impl Publisher for Sender<'_> {
     fn send(&mut self, sent: Sent, message: &Addressed, body: &mut dyn Read) -> anyhow::Result<()> {
         let (Some(fields), Destination::Queue(name)) = (message.envelope.sqs(), &message.to) else {
@@ -223,6 +244,7 @@ impl Publisher for Sender<'_> {
         };
         match admitted {
             Ok(()) => {
+                tell_versions_apart(&mut content);
                 self.bytes_in_flight += sent.size;
                 let round = message.replays.saturating_add(1);
                 self.waiting.push_back(Pending {
