@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::io;
 
 use crate::archive::id::BatchName;
-use crate::archive::journal::{self, IdSet, Journal};
+use crate::archive::journal::{self, Ending, IdSet, Journal};
 use crate::archive::keys::{self, BatchKey};
 use crate::archive::receipt::listed_key;
 use crate::archive::record::Record;
@@ -84,6 +84,11 @@ pub fn verify(
         .iter()
         .filter(|blob| blob.modified >= archive.expired_before() && !pointers.contains(&blob.key));
     total.orphans = orphans.map(|blob| archive.store.locate(&blob.key)).collect();
+    let unfinished =
+        journal.erasures().next_back().filter(|act| act.ending != Some(Ending::Finished));
+    total.problems.extend(unfinished.map(|act| {
+        Problem::Damaged(format!("erasure {} is not finished; run that `erase` again", act.id))
+    }));
     match index::holding_erased(archive, journal.erased()) {
         Ok(keys) => total.problems.extend(keys.iter().map(|key| verifier.unerased(key))),
 

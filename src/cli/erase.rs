@@ -67,13 +67,17 @@ fn lines(erasure: &Erasure) -> Vec<String> {
     let messages = count(erasure.messages, "message", "messages");
     let batches = count(erasure.batches.len() as u64, "batch", "batches");
     let mut lines = vec![match erasure.messages {
-        0 => "No message matches.".to_owned(),
+        0 if erasure.is_empty() => "No message matches.".to_owned(),
+        0 => "No message matches, but something else is left of this or an earlier erasure."
+            .to_owned(),
         _ => format!("{} {messages} from {batches}:", verb("Would erase", "Erased")),
     }];
-    let row = |(dlq, &number): (&String, &u64)| {
-        format!("{:>11}  from {dlq}", HumanCount(number).to_string())
-    };
-    lines.extend(erasure.by_dlq.iter().map(row));
+    let row = |number: u64, text: String| format!("{:>11}  {text}", HumanCount(number).to_string());
+    lines.extend(erasure.by_dlq.iter().map(|(dlq, &number)| row(number, format!("from {dlq}"))));
+    if !is_done && !erasure.found_in.is_empty() {
+        lines.push("TEXT is found in these words; check that each is this person's:".to_owned());
+        lines.extend(erasure.found_in.iter().map(|(word, &number)| row(number, word.clone())));
+    }
     let others = [
         (
             erasure.resumed,

@@ -67,7 +67,7 @@ pub fn execute(config: &Config, arguments: &Arguments) -> anyhow::Result<Outcome
     let (found, mut coverage) = found?;
     let total = found.total;
     let printed = match arguments.full {
-        true => export::print(&archive, found, &mut coverage.unreadable),
+        true => export::print(&archive, found, &mut coverage),
         false => print(found, &widths, arguments),
     };
     // Even when the reader has left: what it did read may have had gaps.

@@ -55,7 +55,7 @@ fn replace(
     Ok((new.blobs, versions))
 }
 
-fn with_tombstones(
+pub fn with_tombstones(
     archive: &Archive,
     journal: &Journal,
     key: &BatchKey,

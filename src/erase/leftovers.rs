@@ -8,6 +8,7 @@ use itertools::Itertools;
 use jiff::SignedDuration;
 use sha2::{Digest, Sha256};
 
+use super::batches::with_tombstones;
 use crate::archive::index::{Catalog, Checked, QueueIndexes, Window};
 use crate::archive::journal::{IdSet, Journal};
 use crate::archive::keys::{BLOBS, BatchKey, MESSAGES, QueuePath};
@@ -29,6 +30,8 @@ pub struct Inspector<'a> {
     pub ids: &'a IdSet,
     /// Of the erasures that were cut off.
     pub unfinished: IdSet,
+    /// Not if the filter asks for a header or a field, which only a record has.
+    pub can_search_blobs: bool,
 }
 
 #[derive(Default)]
@@ -74,6 +77,8 @@ impl Inspector<'_> {
             }
         })?;
         let is_wanted = self.search.may_be_in(queue);
+        let may_be_restored =
+            deleted.iter().any(|(key, _)| key.name.time() >= self.archive.expired_before());
         deleted.retain(|(key, _)| is_wanted || self.journal.erased().has_batch(key.name));
         let has_match = |(key, version): &_| self.has_match(key, version);
         parallel::each(&deleted, READERS, has_match, |(key, version), has_match| match has_match {
@@ -90,7 +95,7 @@ impl Inspector<'_> {
             Err(error) => found.problems.push(error.to_string()),
         });
         if is_wanted || self.ids.batches().any(|name| name.may_be_in(queue.as_str())) {
-            self.inspect_blobs(queue, &mut found)?;
+            self.inspect_blobs(queue, may_be_restored, &mut found)?;
         }
         Ok(found)
     }
@@ -109,7 +114,13 @@ impl Inspector<'_> {
         has_match
     }
 
-    fn inspect_blobs(&self, queue: &QueuePath, found: &mut Leftovers) -> Result<(), ReadError> {
+    /// `may_be_restored` says that the queue has a deleted batch whose records can come back.
+    fn inspect_blobs(
+        &self,
+        queue: &QueuePath,
+        may_be_restored: bool,
+        found: &mut Leftovers,
+    ) -> Result<(), ReadError> {
         let store = &self.archive.store;
         // Listed before the records, so that a blob's record is seen if it has one by then.
         let mut blobs: Vec<_> =
@@ -118,12 +129,16 @@ impl Inspector<'_> {
             return Ok(());
         }
         let (mut pointed_to, mut hashes) = (HashSet::default(), HashSet::default());
-        for_each_record(self.archive, queue, |record| {
+        let has_read_all = for_each_record(self.archive, queue, |record| {
             for blob in record.message.blobs() {
                 pointed_to.insert(blob.key.clone());
                 hashes.extend(self.ids.contains(record.id).then(|| blob.sha256.clone()));
             }
         })?;
+        // Finishing an erasure deletes the blobs that its tombstones name.
+        let resumed =
+            found.batches.iter().flat_map(|key| with_tombstones(self.archive, self.journal, key));
+        pointed_to.extend(resumed.flat_map(|batch| batch.blobs));
         blobs.retain(|version| !pointed_to.contains(&version.object.key));
         let is_match = |version: &Version| -> io::Result<bool> {
             let open = || {
@@ -137,7 +152,11 @@ impl Inspector<'_> {
         parallel::each(&blobs, READERS, is_match, |version, is_match| {
             let location = store.locate(&version.object.key);
             match is_match {
-                Ok(false) => {}
+                Ok(false) if self.can_search_blobs => {}
+                Ok(false) => found.problems.push(format!("{location} has no record, and so can be searched only for TEXT")),
+                Ok(true) if may_be_restored || !has_read_all => found.problems.push(format!(
+                    "{location} matches, and its record may be in a batch that is deleted or cannot be read"
+                )),
                 Ok(true) if store.now().duration_since(version.object.modified) > UPLOAD_TIME => {
                     found.versions.push(version.clone())
                 }
@@ -151,12 +170,12 @@ impl Inspector<'_> {
     }
 }
 
-/// Every copy too. The search has already named the batches that cannot be read.
+/// Every copy too. Returns whether it could read them all; the search has named the others.
 fn for_each_record(
     archive: &Archive,
     queue: &QueuePath,
     mut take: impl FnMut(&Record),
-) -> Result<(), ReadError> {
+) -> Result<bool, ReadError> {
     let window = Window { checked: Checked::Everything, ..Window::EVERYTHING };
     let catalog = Catalog::load(archive, &QueueIndexes::of(archive, queue)?, &window, READERS)?;
     let mut batches = catalog.unindexed.iter().map(|batch| &batch.key).collect_vec();
@@ -174,14 +193,12 @@ fn for_each_record(
         };
         archive.read_records(key, keep).map(|()| records)
     };
-    parallel::for_each(&batches, READERS, with_blobs, |_, records| match records {
-        Ok(records) => {
-            records.iter().for_each(&mut take);
-            Ok(())
-        }
-        Err(error @ ReadError::Store(_)) if !error.is_not_found() => Err(error),
-        Err(_) => Ok(()),
-    })
+    let mut has_read_all = true;
+    parallel::each(&batches, READERS, with_blobs, |_, records| {
+        has_read_all &= records.is_ok();
+        records.iter().flatten().for_each(&mut take);
+    });
+    Ok(has_read_all)
 }
 
 fn sha256(mut input: impl io::BufRead) -> io::Result<String> {

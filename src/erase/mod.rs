@@ -6,6 +6,7 @@
 mod batches;
 mod leftovers;
 mod plan;
+mod words;
 
 use std::time::Duration;
 
@@ -81,6 +82,7 @@ impl Erasure {
                 self.problems.push(format!("replay {id} is running, and will record the text again; repeat this when it has ended"));
             }
         }
+        let known = self.problems.len();
         let (acts, errors) = self.scrubber(|scrubber| scrubber.scrub_store(archive, journal));
         self.acts = acts;
         self.problems.extend(errors.iter().map(ReadError::to_string));
@@ -94,7 +96,6 @@ impl Erasure {
         }
         claim::refresh(archive, journal)?;
 
-        let known = self.problems.len();
         let batches = Vec::from_iter(self.batches.values());
         let rewrite = |key| recorder.check().map(|()| batches::rewrite(archive, journal, key));
         parallel::for_each(

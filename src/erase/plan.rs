@@ -8,21 +8,21 @@ use regex::Regex;
 use serde::Serialize;
 
 use super::leftovers::{self, Inspector};
+use super::words::{around_text, values_in};
 use crate::archive::id::{BatchName, RecordId};
 use crate::archive::index::INDEX;
-use crate::archive::journal::{self, Act, ActId, IdSet, Journal, Kind, Scrubber};
+use crate::archive::journal::{self, Act, ActId, Ending, IdSet, Journal, Kind, Scrubber};
 use crate::archive::keys::{BLOBS, BatchKey, MESSAGES, QueuePath};
 use crate::archive::record::QueueLabels;
 use crate::archive::{Archive, ReadError};
 use crate::parallel;
 use crate::replay::{claim, describe, second_deaths};
-use crate::search::{Filter, Search};
+use crate::search::{Filter, Hit, Search};
 use crate::store::{Object, Version};
 
 const MAX_NAMED: usize = 100;
 const QUEUES_AT_ONCE: usize = 4;
-/// A shorter value, such as `1`, would be found in every other note.
-const MIN_VALUE_BYTES: usize = 3;
+const SAMPLE_MESSAGES: usize = 1000;
 
 #[derive(Default, Serialize)]
 pub struct Erasure {
@@ -31,6 +31,8 @@ pub struct Erasure {
     pub messages: u64,
     pub died_again: u64,
     pub by_dlq: BTreeMap<String, u64>,
+    /// The words that hold TEXT, each with its number among the first 1,000 messages.
+    pub found_in: BTreeMap<String, u64>,
     /// With every copy.
     pub ids: IdSet,
     #[serde(serialize_with = "count")]
@@ -50,7 +52,7 @@ pub struct Erasure {
     pub warning: Option<String>,
     /// Its name in the journal, once it is carried out.
     pub act: Option<ActId>,
-    /// Those whose indexes may hold an erased message.
+    /// Those whose indexes may hold a match or an erased message.
     #[serde(skip)]
     pub(super) queues: Vec<QueuePath>,
     #[serde(skip)]
@@ -74,14 +76,20 @@ impl Erasure {
         progress: impl Fn(u64, u64),
     ) -> anyhow::Result<Self> {
         ensure!(*filter != Filter::default(), "say what to erase, with TEXT or a filter");
+        let values = values_in(filter);
+        ensure!(
+            !values.as_ref().is_some_and(|it| it.is_match("")),
+            "TEXT is empty or matches the empty text, and so would erase every message"
+        );
         let search = Search::new(archive, filter)?.with_progress(progress);
         let mut journal = Journal::default();
         claim::refresh(archive, &mut journal)?;
         let search = search.to_erase(&journal);
         let selection = describe(filter, Vec::new());
-        let mut plan = Erasure { selection, values: values_in(filter), ..Erasure::default() };
+        let mut plan = Erasure { selection, values, ..Erasure::default() };
         let mut by_dlq = BTreeMap::new();
-        plan.add(archive, &search, &mut by_dlq)?;
+        let sample = plan.add(archive, &search, &mut by_dlq)?;
+        plan.found_in = around_text(archive, filter, sample);
         let matched = plan.messages;
         let again = plan.second_deaths(archive, &journal)?;
         if !again.is_empty() {
@@ -91,7 +99,10 @@ impl Erasure {
         plan.died_again = plan.messages - matched;
         let labels = QueueLabels::among(by_dlq.keys().map(|(vhost, dlq)| (&**vhost, &**dlq)));
         plan.by_dlq = by_dlq.iter().map(|((vhost, dlq), &n)| (labels.of(vhost, dlq), n)).collect();
-        plan.add_leftovers(archive, &search, &journal)?;
+        plan.add_leftovers(archive, &search, filter, &journal)?;
+        drop(search);
+        plan.journal = journal;
+        let journal = &plan.journal;
 
         let parts =
             journal.acts().flat_map(|act| &act.parts).filter(|it| it.ids.overlaps(&plan.ids));
@@ -101,30 +112,34 @@ impl Erasure {
             .scrubber(|it| journal.acts().filter(|&act| it.scrub(&mut act.clone())).count() as u64);
         plan.problems = plan.problems.into_iter().unique().collect();
         plan.warning = test_permissions(archive);
-        drop(search);
-        Ok(Erasure { journal, ..plan })
+        Ok(plan)
     }
 
     /// Whether it finds nothing of the person, and no earlier erasure to finish.
     pub fn is_empty(&self) -> bool {
-        self.batches.is_empty() && self.leftovers.is_empty() && self.acts == 0
+        let last = self.journal.erasures().next_back();
+        self.batches.is_empty()
+            && self.leftovers.is_empty()
+            && self.acts == 0
+            && last.is_none_or(|act| act.ending == Some(Ending::Finished))
     }
 
     pub(super) fn scrubber<T>(&self, work: impl FnOnce(&Scrubber) -> T) -> T {
-        let has_handled = |act: &Act| {
-            act.claim.overlaps(&self.ids)
-                || act.parts.iter().any(|part| part.ids.overlaps(&self.ids))
-        };
+        let is_erased =
+            |ids: &IdSet| ids.overlaps(&self.ids) || ids.overlaps(self.journal.erased());
+        let has_handled =
+            |act: &Act| is_erased(&act.claim) || act.parts.iter().any(|part| is_erased(&part.ids));
         work(&Scrubber { values: self.values.clone(), has_handled: &has_handled })
     }
 
+    /// Returns some of the messages.
     fn add(
         &mut self,
         archive: &Archive,
         search: &Search,
         by_dlq: &mut BTreeMap<(String, String), u64>,
-    ) -> Result<(), ReadError> {
-        let mut later_copies = BTreeSet::new();
+    ) -> Result<Vec<Hit>, ReadError> {
+        let (mut later_copies, mut sample) = (BTreeSet::new(), Vec::new());
         let coverage = search.for_each(|hit| {
             self.messages += 1;
             let place = &hit.cause.place;
@@ -132,20 +147,20 @@ impl Erasure {
             hit.ids().for_each(|id| self.ids.insert(id));
             self.batches.entry(hit.id.batch).or_insert_with(|| (*hit.batch).clone());
             later_copies.extend(hit.ids().skip(1).map(|id| (hit.batch.queue.clone(), id.batch)));
+            sample.extend((sample.len() < SAMPLE_MESSAGES).then_some(hit));
         })?;
         for (queue, name) in later_copies {
             self.batches.extend(archive.locate_in(&queue, name)?.map(|key| (name, key)));
         }
         self.problems.extend(coverage.unreadable.iter().map(ReadError::to_string));
         let undecided = &coverage.undecided;
-        let ids = undecided.batches().flat_map(|batch| undecided.of_batch(batch));
-        self.problems.extend(ids.take(MAX_NAMED).map(|id| {
+        self.problems.extend(undecided.iter().take(MAX_NAMED).map(|id| {
             format!("message {id} was not searched: its body does not decode; look at it with `show`, and erase it by --id")
         }));
         let more = undecided.len().saturating_sub(MAX_NAMED as u64);
         self.problems
             .extend((more > 0).then(|| format!("nor were {more} more bodies that do not decode")));
-        Ok(())
+        Ok(sample)
     }
 
     /// The replays of the chosen or of erased messages that died again, and the replays of those.
@@ -179,6 +194,7 @@ impl Erasure {
         &mut self,
         archive: &Archive,
         search: &Search,
+        filter: &Filter,
         journal: &Journal,
     ) -> Result<(), ReadError> {
         let mut queues = leftovers::queues(archive, &[MESSAGES, BLOBS, INDEX])?;
@@ -190,13 +206,22 @@ impl Erasure {
         };
         queues.retain(|queue| search.matcher().may_be_in(queue) || has_erased(queue));
         let unfinished = journal.unfinished_erasures();
-        let inspector =
-            Inspector { archive, search: search.matcher(), journal, ids: &self.ids, unfinished };
+        let asks_of_content = filter.condition.is_some()
+            || !filter.header.is_empty()
+            || !filter.message_id.is_empty();
+        let can_search_blobs = filter.text.is_some() || !asks_of_content;
+        let inspector = Inspector {
+            archive,
+            can_search_blobs,
+            search: search.matcher(),
+            journal,
+            ids: &self.ids,
+            unfinished,
+        };
         let found = parallel::map(&queues, QUEUES_AT_ONCE, |queue| inspector.inspect(queue));
-        for (queue, found) in queues.iter().zip(found) {
+        self.queues = queues;
+        for found in found {
             let found = found?;
-            self.queues
-                .extend((has_erased(queue) || !found.versions.is_empty()).then(|| queue.clone()));
             self.resumed += found.batches.len() as u64;
             self.batches.extend(found.batches.into_iter().map(|key| (key.name, key)));
             self.leftovers.extend(found.versions);
@@ -204,23 +229,6 @@ impl Erasure {
         }
         Ok(())
     }
-}
-
-/// Finds the values that `filter` names, in a text for people.
-fn values_in(filter: &Filter) -> Option<Regex> {
-    let literal = Regex::new(r#""((?:[^"\\]|\\.)*)""#).expect("it is valid");
-    let in_condition = filter.condition.iter().flat_map(|code| literal.captures_iter(code));
-    let in_headers = filter.header.iter().filter_map(|header| Some(header.split_once('=')?.1));
-    let values = (in_condition.map(|it| it.extract::<1>().1[0]).chain(in_headers))
-        .chain(filter.message_id.iter().map(String::as_str))
-        .filter(|value| value.len() >= MIN_VALUE_BYTES)
-        .map(|value| format!(r"\b{{start-half}}{}\b{{end-half}}", regex::escape(value)));
-    let text = filter
-        .text
-        .iter()
-        .map(|text| if filter.regex { format!("(?:{text})") } else { regex::escape(text) });
-    let pattern = text.chain(values).join("|");
-    Regex::new(&format!("(?i){pattern}")).ok().filter(|found| !found.is_match(""))
 }
 
 /// Why the store would refuse an erasure. Nothing is written or deleted.

@@ -1,8 +1,9 @@
 //! What `--where` and `--transform` make of one body.
 
 use std::borrow::Cow;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, RwLock};
 
+use foldhash::HashMap;
 use jaq_core::ValT;
 use jaq_json::Val;
 use jaq_json::read::parse_single;
@@ -11,6 +12,9 @@ use serde::{Deserialize, Serialize};
 
 use super::program::{MAX_DEPTH, Program, is_too_deep};
 use super::projection::Projection;
+
+const MAX_REMEMBERED: usize = 4096;
+const MAX_REMEMBERED_BYTES: usize = 128;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Purpose {
@@ -35,6 +39,8 @@ pub struct Evaluation {
     purpose: Purpose,
     program: Program,
     projection: Option<Projection>,
+    /// The answer for each projected body so far. A status or a quantity has few values.
+    answers: RwLock<HashMap<Vec<u8>, bool>>,
 }
 
 impl Purpose {
@@ -54,7 +60,7 @@ impl Evaluation {
             }
             Purpose::Transform => (Program::compile(code, &[])?, None),
         };
-        Ok(Evaluation { purpose, program, projection })
+        Ok(Evaluation { purpose, program, projection, answers: RwLock::default() })
     }
 
     pub fn run(&self, [body, headers, record]: [&[u8]; 3]) -> Outcome {
@@ -68,16 +74,36 @@ impl Evaluation {
     /// string, counts as false.
     fn test(&self, body: &[u8], variables: [&[u8]; 2]) -> Outcome {
         let part = self.projection.as_ref().and_then(|projection| projection.apply(body));
-        let json = part.as_deref().unwrap_or(body);
-        let is_json =
-            part.is_some() || serde_json::from_slice::<serde::de::IgnoredAny>(json).is_ok();
+        let Some(part) = part else { return self.evaluate(body, false, variables) };
+        let may_recur =
+            part.len() <= MAX_REMEMBERED_BYTES && variables.iter().all(|it| it.is_empty());
+        let known = self
+            .answers
+            .read()
+            .ok()
+            .filter(|_| may_recur)
+            .map(|it| (it.get(&part).copied(), it.len()));
+        if let Some((Some(holds), _)) = known {
+            return Outcome::Holds(holds);
+        }
+        let outcome = self.evaluate(&part, true, variables);
+        if let (Outcome::Holds(holds), Some((_, ..MAX_REMEMBERED))) = (&outcome, known)
+            && let Ok(mut answers) = self.answers.write()
+        {
+            answers.insert(part, *holds);
+        }
+        outcome
+    }
+
+    fn evaluate(&self, json: &[u8], is_checked: bool, variables: [&[u8]; 2]) -> Outcome {
+        let is_json = is_checked || serde_json::from_slice::<serde::de::IgnoredAny>(json).is_ok();
         if is_json && is_too_deep(json) {
             return Outcome::Failed(format!(
                 "its body is nested more than {MAX_DEPTH} levels deep"
             ));
         }
         let input =
-            is_json.then(|| parse(json)).flatten().unwrap_or_else(|| Val::utf8_str(body.to_vec()));
+            is_json.then(|| parse(json)).flatten().unwrap_or_else(|| Val::utf8_str(json.to_vec()));
         let variables =
             variables.map(|json| json.first().and_then(|_| parse(json)).unwrap_or_default());
         let outputs = self.program.run(input, variables);

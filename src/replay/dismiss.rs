@@ -115,9 +115,9 @@ impl Dismissal {
         }
         let planned_on = Dismissal::state_to_change(self.undo);
         let chosen = &self.chosen;
-        let mut ids = chosen.ids.batches().flat_map(|batch| chosen.ids.of_batch(batch));
+
         ensure!(
-            ids.all(|id| self.journal.state(chosen.copies(&id)) == planned_on),
+            chosen.ids.iter().all(|id| self.journal.state(chosen.copies(&id)) == planned_on),
             "nothing was changed: some of these messages are no longer {planned_on}; try again"
         );
         let kind = if self.undo { Kind::Reopen } else { Kind::Dismiss };

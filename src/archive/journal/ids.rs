@@ -48,6 +48,10 @@ impl IdSet {
         self.0.is_empty()
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = RecordId> {
+        self.batches().flat_map(|batch| self.of_batch(batch))
+    }
+
     pub fn has_batch(&self, batch: BatchName) -> bool {
         self.0.contains_key(&batch)
     }

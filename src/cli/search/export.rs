@@ -11,7 +11,7 @@ use crate::archive::record::Record;
 use crate::archive::{Archive, ReadError};
 use crate::cli::terminal::write_json;
 use crate::message::Blob;
-use crate::search::{Hit, HitReader, Sorted};
+use crate::search::{Coverage, Hit, HitReader, Sorted};
 
 /// For the records that are read together, and then put in order.
 const CHUNK_BYTES: u64 = 12 << 20;
@@ -28,8 +28,11 @@ struct Line<'a, R> {
     copies: usize,
 }
 
-/// What it cannot read goes to `unreadable`.
-pub fn print(archive: &Archive, found: Sorted, unreadable: &mut Vec<ReadError>) -> io::Result<()> {
+/// What it cannot read is added to `coverage`. An export must be whole, so a body that does not decode is too.
+pub fn print(archive: &Archive, found: Sorted, coverage: &mut Coverage) -> io::Result<()> {
+    let Coverage { unreadable, undecided, .. } = coverage;
+    let cause = || "its body does not decode".to_owned();
+    unreadable.extend(undecided.iter().map(|id| ReadError::Unexamined { id, cause: cause() }));
     let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
     let mut hits = found.hits()?.peekable();
     while hits.peek().is_some() {

@@ -7,7 +7,7 @@ use regex::{Captures, Regex};
 
 const MASK: &str = "<masked>";
 /// A field or header whose name holds one of these has its value masked, whatever that looks like.
-const SECRET_PARTS: [&str; 22] = [
+const SECRET_PARTS: [&str; 26] = [
     "password",
     "passwd",
     "passphrase",
@@ -30,16 +30,22 @@ const SECRET_PARTS: [&str; 22] = [
     "cardnumber",
     "birth",
     "passport",
+    "firstname",
+    "lastname",
+    "fullname",
+    "surname",
 ];
 /// The same, but only as words, since they are part of many harmless ones.
-const SECRET_WORDS: [&str; 11] =
-    ["pw", "pwd", "pass", "pin", "auth", "otp", "cvv", "cvc", "pan", "ssn", "card"];
+const SECRET_WORDS: [&str; 12] =
+    ["pw", "pwd", "pass", "pin", "auth", "otp", "cvv", "cvc", "pan", "ssn", "card", "tel"];
 
 /// What is in the group `harmless` only looks like one of the others.
 static SUSPECT: LazyLock<Regex> = LazyLock::new(|| {
     let patterns = [
         r"[^\s@\x22<>,;]+(?:@|%40)[\w-]+(?:\.[\w-]+)+",
+        r"\b\w+://[^\s/@]+@\S+",
         r"\b(?:Bearer|Basic) \S+|\beyJ[\w.-]+",
+        r"\b(?:A[KS]IA|[spr]k[_-]|gh[opsu]_|glpat-|xox[abp]-)[\w-]{16,}",
         r"(?<harmless>\b[[:xdigit:]]{8}(?:-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}\b|\b\d{4}-\d\d-\d\d(?:[T ][\d:.]+(?:Z|[+-][\d:]+)?|\b))",
         r"\b[A-Z]{2}\d\d(?: ?[A-Z\d]){11,30}\b",
         r"\b(?:\d{1,3}\.){3}\d{1,3}\b",
@@ -89,6 +95,10 @@ mod tests {
             ("h", "Bearer abc"),
             ("h", "eyJhbGciOiJub25lIn0.e30."),
             ("h", "sk_live_4eC39HqLyjWDarjtT1zdp7dc"),
+            ("h", "sk_live_abcdefGHIJKLmnopQRSTUV"),
+            ("h", "AKIAABCDEFGHIJKLMNOP"),
+            ("h", "postgres://bob:hunter2@db/x"),
+            ("tel", "555-1234"),
             ("user.newPassword", "hunter"),
             ("X-Api-Key", "short"),
             ("card.cvc", "123"),

@@ -2,6 +2,7 @@
 
 use aws_sdk_s3::config::{BehaviorVersion, Credentials, Region};
 use aws_sdk_s3::types::{ObjectLockLegalHold, ObjectLockLegalHoldStatus};
+use dlq_sink::store::Version;
 use rig::{ObjectStore, Proxy, Verdict, unique};
 
 use super::*;
@@ -33,8 +34,12 @@ impl Bucket {
         (Bucket { name, client, runtime }, sink)
     }
 
-    fn hold(&self, key: &BatchKey, version: &Option<String>, status: ObjectLockLegalHoldStatus) {
-        let request = self.client.put_object_legal_hold().bucket(&self.name).key(key.to_string());
+    fn hold(
+        &self,
+        Version { object, id: version, .. }: &Version,
+        status: ObjectLockLegalHoldStatus,
+    ) {
+        let request = self.client.put_object_legal_hold().bucket(&self.name).key(&object.key);
         let hold = ObjectLockLegalHold::builder().status(status).build();
         self.runtime
             .block_on(request.set_version_id(version.clone()).legal_hold(hold).send())
@@ -74,14 +79,36 @@ fn a_locked_batch_is_named_and_hidden_and_goes_once_the_lock_is_lifted() {
         let (bucket, sink) = Bucket::new(port);
         let archive = fixture::open(&sink);
         let (locked, _) = three_batches(&archive).remove(0);
-        let version = archive.store.versions(&locked.to_string()).next().unwrap().unwrap().id;
-        bucket.hold(&locked, &version, ObjectLockLegalHoldStatus::On);
+        let version = archive.store.versions(&locked.to_string()).next().unwrap().unwrap();
+        bucket.hold(&version, ObjectLockLegalHoldStatus::On);
         assert_says(&erase(&sink, &[HER]).exits(2).stderr, &["cannot delete", &locked.file_name()]);
         assert_eq!(message_ids(&sink), "m-0 m-2 m-3 m-5 m-6 m-7 m-8");
         assert!(!archive.inventory().unwrap().batches.contains(&locked));
+        assert_says(sink.run(&["verify"]).exits(1).text(), &["is not finished"]);
         erase(&sink, &[HER]).exits(2);
-        bucket.hold(&locked, &version, ObjectLockLegalHoldStatus::Off);
+        bucket.hold(&version, ObjectLockLegalHoldStatus::Off);
         erase(&sink, &[HER]).ok();
+        assert_eq!(folders_holding(&archive, HER), [""; 0]);
+    });
+}
+
+#[test]
+fn a_locked_act_is_not_forgotten_once_its_message_is_erased() {
+    with_s3_credentials(|port| {
+        let (bucket, sink) = Bucket::new(port);
+        let archive = fixture::open(&sink);
+        let only = fixture::store(&archive, SESSION.batch(days_ago(0), 1, [order(0, "-")]));
+        dismissal_of_old(&archive, &only);
+        let act = archive.store.versions("v1/journal/acts/").next().unwrap().unwrap();
+        bucket.hold(&act, ObjectLockLegalHoldStatus::On);
+        for _ in 0..2 {
+            assert_says(
+                &erase(&sink, &["--message-id", "m-0"]).exits(2).stderr,
+                &[&act.object.key],
+            );
+        }
+        bucket.hold(&act, ObjectLockLegalHoldStatus::Off);
+        erase(&sink, &["--message-id", "m-0"]).ok();
         assert_eq!(folders_holding(&archive, HER), [""; 0]);
     });
 }

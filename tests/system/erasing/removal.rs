@@ -120,9 +120,58 @@ fn it_needs_a_selection_and_a_note() {
     let sink = sink();
     three_batches(&archive_of(&sink));
     assert_says(&erase(&sink, &[]).exits(2).stderr, &["TEXT or a filter"]);
-    erase(&sink, &[""]).exits(2);
+    for everything in [&[""][..], &["--regex", "a|"]] {
+        assert_says(&erase(&sink, everything).exits(2).stderr, &["would erase every message"]);
+    }
     sink.run(&["erase", HER, "--yes"]).exits(2);
     assert_eq!(sink.search(&[]).len(), 9);
+}
+
+#[test]
+fn the_plan_shows_the_words_that_text_is_part_of() {
+    let sink = sink();
+    let letters =
+        [order(0, HER), order(1, "frederika@example.org"), order(2, "-").header("to", HER)];
+    fixture::store(&archive_of(&sink), SESSION.batch(days_ago(0), 1, letters));
+    assert_says(
+        sink.run(&["erase", HER, "--note", "x"]).ok().text(),
+        &["2  erika@example.org", "1  frederika@example.org"],
+    );
+}
+
+#[test]
+fn the_copy_in_an_index_goes_even_if_its_batch_has_expired() {
+    let sink = sink();
+    let archive = archive_of(&sink);
+    let batches = three_batches(&archive);
+    sink.run(&["index"]).ok();
+    batches[..2].iter().for_each(|(key, _)| archive.store.delete(&key.to_string()).unwrap());
+    erase(&sink, &[HER]).exits(1);
+    assert_eq!(
+        (folders_holding(&archive, HER), message_ids(&sink)),
+        (vec![], "m-6 m-7 m-8".into())
+    );
+}
+
+#[test]
+fn a_blob_is_no_orphan_while_a_batch_is_unreadable_and_is_named_if_it_cannot_be_searched() {
+    let sink = sink();
+    let archive = archive_of(&sink);
+    let (key, bytes) = three_batches(&archive).remove(2);
+    let blob = key.queue.blob_key(days_ago(1));
+    archive.store.put(&blob, Content::Bytes(&gzipped(HER))).unwrap();
+    fs::File::open(sink.home.join("archive").join(&blob))
+        .unwrap()
+        .set_modified(days_ago(1).into())
+        .unwrap();
+    let by_field = format!(r#".to == "{HER}""#);
+    assert_says(&erase(&sink, &["--where", &by_field]).exits(2).stderr, &[&blob, "only for TEXT"]);
+    archive.store.put(&key.to_string(), Content::Bytes(b"damaged")).unwrap();
+    erase(&sink, &[HER]).exits(2);
+    assert_eq!(folders_holding(&archive, HER), ["blobs"]);
+    fixture::store(&archive, (key, bytes));
+    erase(&sink, &[HER]).ok();
+    assert_eq!(folders_holding(&archive, HER), [""; 0]);
 }
 
 #[test]
@@ -156,6 +205,10 @@ fn what_cannot_be_searched_is_named_and_the_rest_is_erased() {
     archive.store.put(&batches[2].0.to_string(), Content::Bytes(b"damaged")).unwrap();
     let young = undecodable.queue.blob_key(days_ago(0));
     archive.store.put(&young, Content::Bytes(&gzipped(HER))).unwrap();
+    assert_says(
+        &sink.run(&["search", HER, "--json", "--full"]).exits(2).stderr,
+        &["-1 was not searched"],
+    );
     let ran = erase(&sink, &[HER]).exits(2);
     assert_says(
         &ran.stderr,
