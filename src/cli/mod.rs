@@ -8,6 +8,7 @@ mod logging;
 mod manual;
 mod replay;
 mod report;
+mod retry;
 mod run;
 mod search;
 mod show;
@@ -51,6 +52,8 @@ enum Command {
     Report(report::Arguments),
     /// Send messages back to the queues that failed them
     Replay(replay::Arguments),
+    /// Replay what the [retry.NAME] rules find due
+    Retry(retry::Arguments),
     /// Mark messages as needing no replay
     Dismiss(dismiss::Arguments),
     /// Bring the search indexes up to date now
@@ -104,6 +107,7 @@ fn execute(cli: Cli) -> anyhow::Result<Outcome> {
         Command::Show(arguments) => show::execute(&config()?, &arguments),
         Command::Report(arguments) => report::execute(&config()?, &arguments),
         Command::Replay(arguments) => replay::execute(&config()?, &arguments),
+        Command::Retry(arguments) => retry::execute(&config()?, &arguments),
         Command::Dismiss(arguments) => dismiss::execute(&config()?, &arguments),
         Command::Index(arguments) => index::execute(&config()?, &arguments),
         Command::Check(arguments) => check::execute(&config()?, &arguments),

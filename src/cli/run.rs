@@ -59,6 +59,7 @@ pub fn execute(config: &Config, arguments: &Arguments) -> anyhow::Result<Outcome
             progress.observe(notice);
             service.observe(notice);
         })?;
+    service.watch_causes(config, daemon.archive())?;
     let environment = &config.environment;
     let version = env!("CARGO_PKG_VERSION");
     tracing::info!(environment, version, "started");

@@ -18,6 +18,10 @@ pub struct AlertsConfig {
     pub min_interval: Duration,
     #[serde(deserialize_with = "values::duration::<_, 100, 86_400_000>")]
     pub stuck_after: Duration,
+    #[serde(deserialize_with = "values::duration::<_, 1000, 2_592_000_000>")]
+    pub quiet_after: Duration,
+    #[serde(deserialize_with = "values::duration::<_, 1000, 86_400_000>")]
+    pub retry_grace: Duration,
     routes: BTreeMap<String, Route>,
 }
 
@@ -44,6 +48,8 @@ impl Default for AlertsConfig {
             webhook_url_file: None,
             min_interval: Duration::from_secs(60),
             stuck_after: Duration::from_secs(120),
+            quiet_after: Duration::from_secs(3600),
+            retry_grace: Duration::from_secs(900),
             routes: BTreeMap::new(),
         }
     }

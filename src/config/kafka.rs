@@ -106,6 +106,11 @@ impl KafkaConfig {
         secret::find(&format!("kafka-{name}-password"), &key, self.password_file.as_deref())
     }
 
+    /// In place of `sasl.username`, from the environment or systemd.
+    pub fn user(&self, name: &str) -> Result<Option<String>, String> {
+        secret::user(&format!("kafka-{name}"))
+    }
+
     pub(super) fn without_topics(&self) -> Self {
         KafkaConfig { topics: Patterns::default(), exclude: Patterns::default(), ..self.clone() }
     }

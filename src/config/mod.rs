@@ -9,6 +9,7 @@ mod locate;
 mod monitoring;
 mod patterns;
 mod replay;
+mod retry;
 mod secret;
 mod sqs;
 mod values;
@@ -26,9 +27,10 @@ pub use broker::BrokerConfig;
 pub use drain::{DrainConfig, Selection};
 pub use kafka::{FIXED_OPTIONS, KafkaConfig, is_topic_name};
 pub use locate::default_file;
-pub use monitoring::{CheckConfig, MetricsConfig};
+pub use monitoring::{CheckConfig, ConsoleConfig, MetricsConfig};
 pub use patterns::Patterns;
 pub use replay::ReplayConfig;
+pub use retry::{Failure, RetryRule, RetryRules};
 pub use sqs::{SqsConfig, is_queue_name};
 
 /// Ends the program with exit code 78.
@@ -55,6 +57,10 @@ pub struct Config {
     #[serde(default)]
     pub replay: ReplayConfig,
     #[serde(default)]
+    pub retry: RetryRules,
+    #[serde(default)]
+    pub console: ConsoleConfig,
+    #[serde(default)]
     pub metrics: MetricsConfig,
     #[serde(default)]
     pub alerts: AlertsConfig,
@@ -73,10 +79,13 @@ fn default_environment() -> String {
 impl Config {
     /// `None` for a reader's file, which names no environment and has no broker.
     pub fn named_environment(&self) -> Option<&str> {
-        let is_named = self.environment != default_environment()
-            || self.broker.is_some()
-            || self.has_sections();
+        let is_named = self.states_environment() || self.broker.is_some() || self.has_sections();
         is_named.then_some(&self.environment)
+    }
+
+    /// Whether the file itself says which environment it is for.
+    pub fn states_environment(&self) -> bool {
+        self.environment != default_environment()
     }
 
     /// Those of Kafka and SQS.
@@ -144,6 +153,7 @@ impl Config {
             )));
         }
         config.alerts.settle(&base).map_err(bad)?;
+        config.retry.check().map_err(bad)?;
         Ok(config)
     }
 
@@ -155,7 +165,13 @@ impl Config {
         let advice =
             "[broker] is missing; add it with url = \"amqp://user:password@host:5672/%2f\"";
         let broker = self.broker.as_ref().ok_or_else(|| self.error(advice))?;
-        let broker = broker.with_password().map_err(|problem| self.error(problem))?;
+        let mut broker = broker.with_password().map_err(|problem| self.error(problem))?;
+        if let Some(user) = secret::user("broker").map_err(|problem| self.error(problem))? {
+            broker
+                .urls
+                .iter_mut()
+                .for_each(|url| url.authority.userinfo.username.clone_from(&user));
+        }
         Ok(self.broker_with_password.get_or_init(|| broker))
     }
 
@@ -201,6 +217,8 @@ impl Config {
             ("[drain]", settings(self) != settings(other)),
             ("[metrics]", self.metrics != other.metrics),
             ("[alerts]", self.alerts != other.alerts),
+            ("[retry], for alerts", self.retry != other.retry),
+            ("[console]", self.console != other.console),
             ("[check].interval", self.check.interval != other.check.interval),
         ];
         parts.into_iter().filter_map(|(part, differs)| differs.then_some(part)).collect()

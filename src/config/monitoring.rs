@@ -1,10 +1,11 @@
-//! The `[metrics]` and `[check]` sections.
+//! The `[metrics]`, `[console]` and `[check]` sections.
 
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
+use url::Url;
 
 use super::{Patterns, values};
 
@@ -41,4 +42,21 @@ impl Default for CheckConfig {
     fn default() -> Self {
         CheckConfig { ignore: Patterns::default(), interval: Duration::from_secs(300) }
     }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [console] section")]
+pub struct ConsoleConfig {
+    #[serde(deserialize_with = "console_url")]
+    pub url: Option<Url>,
+}
+
+/// Every alert repeats it, so it must hold no secret.
+fn console_url<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Url>, D::Error> {
+    let url = values::http_url(&String::deserialize(input).unwrap_or_default());
+    let is_bare = |url: &Url| {
+        url.fragment().is_none() && url.query().is_none() && !url.authority().contains('@')
+    };
+    let advice = "write it as \"https://host:port\", with no token or password in it";
+    url.filter(is_bare).map(Some).ok_or_else(|| Error::custom(advice))
 }

@@ -31,6 +31,11 @@ pub fn find(name: &str, key: &str, file: Option<&Path>) -> Result<Option<String>
     Err(format!("{key}: cannot read {}: {cause}; fix the file, or set {variable}", file.display()))
 }
 
+/// Another user than the configuration names, so that the daemon and `retry` can share one file.
+pub fn user(login: &str) -> Result<Option<String>, String> {
+    find(&format!("{login}-user"), "", None)
+}
+
 /// Editors and `echo` end a file with a newline, and some start it with a byte order mark.
 fn read(file: &Path) -> std::io::Result<String> {
     let text = std::fs::read_to_string(file)?;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Span, SpanRelativeTo};
 use serde::Deserialize;
 use serde::de::{Deserializer, Error};
 use url::Url;
@@ -87,12 +87,15 @@ pub fn duration<'de, D, const MIN_MS: i64, const MAX_MS: i64>(
 where
     D: Deserializer<'de>,
 {
-    let text = String::deserialize(input).ok();
-    let duration = (text
-        .and_then(|text| text.trim().to_lowercase().parse::<SignedDuration>().ok()))
-    .ok_or_else(|| Error::custom("write a duration with its unit, such as \"2s\" or \"500ms\""))?;
-    let range = SignedDuration::from_millis(MIN_MS)..=SignedDuration::from_millis(MAX_MS);
-    Ok(within(duration, range)?.unsigned_abs())
+    parse_duration(&String::deserialize(input).unwrap_or_default(), MIN_MS..=MAX_MS)
+}
+
+pub fn parse_duration<E: Error>(text: &str, millis: RangeInclusive<i64>) -> Result<Duration, E> {
+    let span = text.trim().to_lowercase().parse::<Span>();
+    let duration = (span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours())))
+        .map_err(|_| E::custom("write a duration with its unit, such as \"2s\" or \"500ms\""))?;
+    let [min, max] = [*millis.start(), *millis.end()].map(SignedDuration::from_millis);
+    Ok(within(duration, min..=max)?.unsigned_abs())
 }
 
 fn within<T: PartialOrd + Display, E: Error>(value: T, range: RangeInclusive<T>) -> Result<T, E> {

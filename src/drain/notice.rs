@@ -1,4 +1,4 @@
-//! What the daemon tells the log and whoever else is watching. None of it holds payload values.
+//! What the daemon tells the log and whoever else is watching. Nothing that is shown holds payload values.
 
 use std::time::Duration;
 
@@ -120,7 +120,15 @@ pub struct Cause {
     pub origin_queue: Option<String>,
     pub reason: Option<String>,
     pub exception_type: Option<String>,
+    /// Only for retry rules to match. Unlike `exception_type` it can be any text, so never show it.
+    pub exception: Option<String>,
     pub signature: Option<Signature>,
+    /// The first and last time of death, in Unix seconds.
+    pub deaths: (i64, i64),
+    /// How many carry a replay's headers.
+    pub returned: u64,
+    /// Some carry none, and may be replays all the same. Only the journal can tell.
+    pub may_hide_returns: bool,
     pub messages: u64,
     pub bytes: u64,
 }

@@ -12,10 +12,12 @@ use super::spool::{Spool, SpoolFile};
 use crate::archive::Archive;
 use crate::archive::batch::{self, BatchWriter};
 use crate::archive::id::RecordId;
+use crate::archive::index;
 use crate::archive::keys::BatchKey;
 use crate::archive::record::{Delivery, Place, Record};
-use crate::message::Message;
 use crate::message::diagnosis::Diagnosis;
+use crate::message::lineage::Links;
+use crate::message::{Message, SourceKind};
 
 use crate::store::{Content, StoreError};
 
@@ -78,13 +80,25 @@ impl Summarizer {
                 origin_queue: diagnosis.origin_queue.as_deref().map(str::to_owned),
                 reason: diagnosis.reason.as_deref().map(str::to_owned),
                 exception_type: diagnosis.failure.exception.class.clone(),
+                exception: index::Cause::exception_in(diagnosis),
                 signature,
+                deaths: (i64::MAX, i64::MIN),
                 ..Cause::default()
             }));
             self.causes.len() - 1
         });
-        self.causes[index].messages += 1;
-        self.causes[index].bytes += record.message.body.size();
+        let cause = &mut self.causes[index];
+        cause.messages += 1;
+        cause.bytes += record.message.body.size();
+        if let Some(diagnosis) = &diagnosis {
+            let died_at = diagnosis.died_at(record.archived_at()).as_second();
+            cause.deaths = (cause.deaths.0.min(died_at), cause.deaths.1.max(died_at));
+            match Links::<RecordId>::of(&record.message, diagnosis) {
+                Some(Links { previous: Some(_), .. }) => cause.returned += 1,
+                Some(_) => cause.may_hide_returns = true,
+                None => cause.may_hide_returns |= record.place.source == SourceKind::Sqs,
+            }
+        }
         diagnosis
     }
 

@@ -1,6 +1,15 @@
 //! The headers that a replay adds, by which a message that dies again is linked to its earlier deaths.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::Message;
+use super::amqp::properties::Properties;
 use super::amqp::table::{Table, Value};
+use super::diagnosis::Diagnosis;
+use super::framework::Evidence;
 
 /// The archived message of which this is a replay.
 pub const ID: &str = "x-dlq-sink-id";
@@ -61,4 +70,40 @@ impl<Id: std::str::FromStr> Lineage<Id> {
         }
         lineage
     }
+}
+
+/// What a dead letter itself offers for finding the replay that led to it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Links<Id> {
+    /// As in [`Lineage`], even if the headers are inside a framework's report.
+    pub previous: Option<Id>,
+    pub replays: u32,
+    /// The [`job_key`], for a framework whose retries drop a replay's headers.
+    pub job: Option<u64>,
+}
+
+impl<Id: std::str::FromStr> Links<Id> {
+    /// `None` if it offers nothing, like most dead letters.
+    pub fn of(message: &Message, diagnosis: &Diagnosis) -> Option<Self> {
+        let in_report = || {
+            let frameworks = Some(diagnosis.frameworks).filter(|it| !it.is_empty())?;
+            let evidence = Evidence::new(diagnosis.properties, message.body.inline()?);
+            let unwrapped = frameworks.unwrap(&evidence)?.ok()?;
+            Some(Lineage::of(Properties::parse(&unwrapped.properties)?.headers()))
+        };
+        let mut lineage = Lineage::of(diagnosis.properties.headers());
+        if lineage.previous.is_none() {
+            // As in a diagnosis, no message may stop a job.
+            lineage = catch_unwind(AssertUnwindSafe(in_report)).ok().flatten().unwrap_or(lineage);
+        }
+        let Lineage { previous, replays, .. } = lineage;
+        let job = diagnosis.failure.unique_id.as_deref().map(job_key);
+        (previous.is_some() || job.is_some()).then_some(Links { previous, replays, job })
+    }
+}
+
+/// Stands for a framework's unique id of a job. Indexes store it.
+pub fn job_key(unique_id: &str) -> u64 {
+    let digest = Sha256::digest(unique_id);
+    u64::from_le_bytes(std::array::from_fn(|at| digest[at]))
 }

@@ -1,210 +1,327 @@
-//! Sends a few messages first, and watches the archive for them to die again.
+//! Sends a few messages of each cause first, and watches the archive for any to die again.
 //!
-//! Silence proves something only if the consumer took them and a daemon would have archived them.
+//! A cause goes on once its sample has lived, and stops when any of its messages comes back.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
+use anyhow::Context;
+use foldhash::HashMap;
 use itertools::Itertools;
-use jiff::Timestamp;
 use serde::Serialize;
 
+use super::arrivals::Arrivals;
 use super::monitor::Monitor;
+use super::not_sent::list;
 use super::outgoing::{Consumed, Outgoing};
-use super::returns::{Arrivals, JobReplay};
-use super::{Depth, Depths, Sent};
+use super::{Depths, Sent, proof};
 use crate::archive::Archive;
 use crate::archive::id::RecordId;
 use crate::archive::journal::IdSet;
+use crate::archive::record::Place;
+use crate::message::signature::Signature;
+use crate::search::Cause;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// Time to store a batch. It also covers the default batch age, where `[drain]` is left out.
 const UPLOAD_TIME: Duration = Duration::from_secs(3);
-/// A daemon lets go of its queue for a moment now and then, and new dead letters pass through.
-const DEPTH_TRIES: u32 = 12;
-const DEPTH_INTERVAL: Duration = Duration::from_millis(250);
 
 pub const FRESH_RETRIES: &str = "a replay gets a fresh retry budget, so a canary proves the fix only if \
                                  --canary-wait is longer than all of the worker's retries";
 
+pub type CauseKey = Option<Signature>;
+/// The causes in a plan, each with its number of messages.
+pub type Causes = BTreeMap<CauseKey, (Arc<Cause>, u64)>;
+
 #[derive(Clone, Debug, Serialize)]
 pub struct CanaryReport {
+    /// How many were sent first, as the sample.
     pub sent: u64,
-    /// The new dead letters.
+    /// The new dead letters, of the sample and of the rest.
     pub came_back: Vec<RecordId>,
     /// Such as "20 sent, none came back within 60 s".
     pub verdict: String,
     /// Why none coming back may prove less than it seems to.
     pub caveat: Option<&'static str>,
+    pub causes: Vec<CauseReport>,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct CauseReport {
+    pub signature: CauseKey,
+    pub cause: String,
+    /// The sample and the rest.
+    pub sent: u64,
+    pub came_back: u64,
+    /// Why no more of it were sent.
+    pub stopped: Option<String>,
+}
+
+/// When a message may be sent.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Turn {
+    Now,
+    AfterSample,
+    Never,
+}
+
+#[derive(Default)]
+struct Watched {
+    report: CauseReport,
+    /// The size of its sample.
+    quota: u64,
+    has_passed: bool,
+    ids: IdSet,
+    in_flight: u64,
+    /// Where its sample went, once for each message, and where that came from.
+    queues: Vec<Consumed>,
+    dlqs: BTreeSet<Consumed>,
 }
 
 pub struct Canary<'a> {
-    pub wanted: u64,
     wait: Duration,
     /// From a death until the archive shows it. The DLQ looks empty meanwhile.
     lag: Duration,
     arrivals: Arrivals<'a>,
-    sent: IdSet,
-    /// The message ids of those that carry none of the replay's headers.
-    sent_as: HashSet<Box<str>>,
+    looked_at: Instant,
+    causes: BTreeMap<CauseKey, Watched>,
+    in_flight: HashMap<RecordId, (CauseKey, Option<Consumed>)>,
+    /// For each DLQ, why its dead letters would go unseen.
+    blind: HashMap<Consumed, Option<String>>,
     has_fresh_retries: bool,
-    jobs: HashMap<String, JobReplay>,
-    dlqs: BTreeSet<Consumed>,
-    /// Where each message was sent.
-    queues: HashMap<RecordId, Consumed>,
+    sampled: u64,
+    /// By the message that was sent.
+    came_back: BTreeMap<RecordId, RecordId>,
+    /// How many of those came back while a sample was watched.
+    sample_came_back: usize,
+}
+
+impl Watched {
+    fn is_untested(&self) -> bool {
+        !self.has_passed && self.report.stopped.is_none()
+    }
+
+    fn is_on_trial(&self) -> bool {
+        self.is_untested() && self.report.sent > 0
+    }
+
+    fn turn(&self) -> Turn {
+        if self.report.stopped.is_some() {
+            Turn::Never
+        } else if self.has_passed || self.report.sent + self.in_flight < self.quota.max(1) {
+            Turn::Now
+        } else {
+            Turn::AfterSample
+        }
+    }
 }
 
 impl<'a> Canary<'a> {
     pub fn new(
         archive: &'a Archive,
+        causes: &Causes,
         wanted: u64,
         wait: Duration,
         batch_age: Duration,
     ) -> anyhow::Result<Self> {
-        let arrivals = Arrivals::from_now(archive)?;
-        let sent = IdSet::default();
-        let (jobs, dlqs, queues) = Default::default();
-        let lag = batch_age + UPLOAD_TIME;
+        let quotas = quotas(&Vec::from_iter(causes.values().map(|it| it.1)), wanted);
+        let watched = causes.iter().zip(quotas).map(|((&signature, (cause, _)), quota)| {
+            let cause = cause.description.clone();
+            let report = CauseReport { signature, cause, ..CauseReport::default() };
+            (signature, Watched { report, quota, ..Watched::default() })
+        });
         Ok(Canary {
-            wanted,
             wait,
-            lag,
-            arrivals,
-            sent,
-            sent_as: HashSet::new(),
+            lag: batch_age + UPLOAD_TIME,
+            arrivals: Arrivals::from_now(archive)?,
+            looked_at: Instant::now(),
+            causes: watched.collect(),
+            in_flight: HashMap::default(),
+            blind: HashMap::default(),
             has_fresh_retries: false,
-            jobs,
-            dlqs,
-            queues,
+            sampled: 0,
+            came_back: BTreeMap::new(),
+            sample_came_back: 0,
         })
     }
 
-    /// Before a message from `dlq` is sent.
+    pub fn turn(&self, cause: CauseKey) -> Turn {
+        self.causes.get(&cause).map_or(Turn::Now, Watched::turn)
+    }
+
+    /// Whether a message of any cause could have this turn.
+    pub fn has_any(&self, turn: Turn) -> bool {
+        self.causes.values().any(|cause| cause.turn() == turn)
+    }
+
+    /// Before a message is sent. Returns false if it must not be, since its death would go unseen.
     pub fn expect(
         &mut self,
         message: &Outgoing,
-        dlq: &str,
+        cause: CauseKey,
+        place: &Place,
         depths: &mut [Box<dyn Depths>],
-    ) -> anyhow::Result<()> {
-        if let Some((id, died_at)) = message.job.clone() {
-            let to = message.addressed.to.clone();
-            self.jobs.insert(id, JobReplay { died_at, sent_at: Timestamp::now(), to });
+    ) -> bool {
+        let watched = self.causes.entry(cause).or_default();
+        let dlq = Consumed { source: message.source, queue: place.dlq.clone(), group: None };
+        let blind = self.blind.entry(dlq.clone());
+        if let Some(why) = blind.or_insert_with(|| trouble(proof::require_daemon(&dlq, depths))) {
+            watched.report.stopped = Some(why.clone());
+            return false;
         }
+        watched.dlqs.insert(dlq);
+        watched.ids.insert(message.name.id);
+        watched.in_flight += 1;
+        let queue = (!watched.has_passed).then(|| message.consumed()).flatten();
+        self.in_flight.insert(message.name.id, (cause, queue));
+        self.arrivals.expect(message, &place.vhost);
         self.has_fresh_retries |= !message.addressed.changes.is_empty();
-        self.queues.extend(message.consumed().map(|queue| (message.name.id, queue)));
-        let dlq = Consumed { source: message.source, queue: dlq.to_owned(), group: None };
-        if self.dlqs.insert(dlq.clone()) {
-            require_daemon(&dlq, depths)?;
+        true
+    }
+
+    /// Takes the verdict on a message: `sent` if the source confirmed it.
+    pub fn settled(&mut self, id: RecordId, sent: Option<&Sent>) {
+        let Some((cause, queue)) = self.in_flight.remove(&id) else { return };
+        let watched = self.causes.entry(cause).or_default();
+        watched.in_flight -= 1;
+        if let Some(sent) = sent {
+            watched.report.sent += 1;
+            watched.queues.extend(queue);
+            self.arrivals.confirmed(sent);
         }
-        Ok(())
     }
 
-    pub fn confirmed(&mut self, sent: &Sent) {
-        self.sent.insert(sent.name.id);
-        self.sent_as.extend(sent.sent_as.clone().map(|it| it.0));
-    }
-
-    /// `None` if there was nothing to watch or it was cancelled; an error if it could not have seen
-    /// a death.
-    pub fn watch(
-        mut self,
+    /// Waits for the samples that have been sent, and passes or stops each of their causes.
+    pub fn watch_sample(
+        &mut self,
         depths: &mut [Box<dyn Depths>],
         monitor: &Monitor,
-    ) -> anyhow::Result<Option<CanaryReport>> {
-        let sent = self.sent.len();
-        let seconds = self.wait.as_secs_f64();
-        let start = Instant::now();
+    ) -> anyhow::Result<()> {
+        let on_trial = self.causes.values().filter(|cause| cause.is_on_trial());
+        let sent: u64 = on_trial.map(|cause| cause.report.sent).sum();
         if sent == 0 {
-            return Ok(None);
+            return Ok(());
         }
         monitor.set_waiting(Some(format!(
-            "{sent} sent; watching for {seconds} s whether any dies, \
+            "{sent} sent; watching for {} s whether any dies, \
              and {:.0} s more for the daemon to archive it",
+            self.wait.as_secs_f64(),
             self.lag.as_secs_f64()
         )));
-        let mut came_back = Vec::new();
-        while came_back.is_empty()
+        let (start, before) = (Instant::now(), self.came_back.len());
+        while self.causes.values().any(Watched::is_on_trial)
             && let Some(left) = (self.wait + self.lag).checked_sub(start.elapsed())
         {
             monitor.sleep(left.min(POLL_INTERVAL));
             if monitor.is_cancelled() {
-                return Ok(None);
+                return Ok(());
             }
-            came_back = self.look()?;
+            self.look()?;
         }
-        if came_back.is_empty() {
-            self.require_proof(depths)?;
-            came_back = self.look()?;
-        }
+        self.require_proof(depths);
+        self.look()?;
+        self.causes.values_mut().for_each(|cause| cause.has_passed |= cause.is_on_trial());
+        self.sampled += sent;
+        self.sample_came_back += self.came_back.len() - before;
         monitor.set_waiting(None);
-        let verdict = match came_back.len() {
-            0 => format!("{sent} sent, none came back within {seconds} s"),
-            count => format!("{sent} sent, {count} came back"),
-        };
-        let caveat = (self.has_fresh_retries && came_back.is_empty()).then_some(FRESH_RETRIES);
-        Ok(Some(CanaryReport { sent, came_back, verdict, caveat }))
-    }
-
-    fn look(&mut self) -> anyhow::Result<Vec<RecordId>> {
-        self.arrivals
-            .returns_of(&self.sent, &self.sent_as, &self.jobs)
-            .context("the canary cannot see all new dead letters")
-    }
-
-    fn require_proof(&self, depths: &mut [Box<dyn Depths>]) -> anyhow::Result<()> {
-        let confirmed = self.queues.iter().filter(|(id, _)| self.sent.contains(**id));
-        for (queue, sent) in confirmed.map(|(_, queue)| queue).counts() {
-            // In a busy queue nobody can tell whose messages wait, so a consumer is taken as enough.
-            if !holds_soon(depths, queue, |depth| {
-                depth
-                    .has_taken_ours
-                    .unwrap_or(depth.consumers > Some(0) || (depth.messages as usize) < sent)
-            })? {
-                let queue = &queue.queue;
-                bail!(
-                    "nothing has consumed the canary from {queue}, so it proves nothing; start its consumer, or wait longer"
-                );
-            }
-        }
-        for dlq in &self.dlqs {
-            require_daemon(dlq, depths)?;
-            if !holds_soon(depths, dlq, |depth| depth.messages == 0)? {
-                let dlq = &dlq.queue;
-                bail!("{dlq} has a backlog, which may hide the canary; wait until it is drained");
-            }
-        }
         Ok(())
     }
-}
 
-fn require_daemon(dlq: &Consumed, depths: &mut [Box<dyn Depths>]) -> anyhow::Result<()> {
-    // Where consumers are not counted, a DLQ without a daemon shows by its backlog.
-    if !holds_soon(depths, dlq, |depth| depth.consumers != Some(0))? {
-        let dlq = &dlq.queue;
-        bail!(
-            "no daemon is draining {dlq}, so a canary that dies would go unseen; \
-             start `dlq-sink run`, or leave out --canary"
-        );
+    /// To be called all the time while the rest is sent.
+    pub fn keep_watching(&mut self) -> anyhow::Result<()> {
+        let is_due = self.sampled > 0 && self.looked_at.elapsed() >= POLL_INTERVAL;
+        if is_due { self.look() } else { Ok(()) }
     }
-    Ok(())
-}
 
-/// Whether `holds` is true of the queue at some moment in the next few seconds.
-fn holds_soon(
-    depths: &mut [Box<dyn Depths>],
-    queue: &Consumed,
-    holds: impl Fn(Depth) -> bool,
-) -> anyhow::Result<bool> {
-    for _ in 0..DEPTH_TRIES {
-        if holds(
-            queue
-                .depth(depths)
-                .with_context(|| format!("the canary cannot inspect {}", queue.queue))?,
-        ) {
-            return Ok(true);
+    pub fn look(&mut self) -> anyhow::Result<()> {
+        let returns =
+            self.arrivals.returns().context("the canary cannot see all new dead letters")?;
+        for (id, previous) in returns {
+            let cause = self.causes.values_mut().find(|cause| cause.ids.contains(previous));
+            if let Some(Watched { report, .. }) = cause
+                && self.came_back.insert(previous, id).is_none()
+            {
+                let name =
+                    report.signature.map_or("without a signature".into(), |it| it.to_string());
+                report.came_back += 1;
+                report.stopped = Some(format!("cause {name} came back, so it is not fixed"));
+            }
         }
-        std::thread::sleep(DEPTH_INTERVAL);
+        self.looked_at = Instant::now();
+        Ok(())
     }
-    Ok(false)
+
+    /// Stops the causes whose silence proves nothing.
+    fn require_proof(&mut self, depths: &mut [Box<dyn Depths>]) {
+        let mut on_trial = self.causes.values_mut().filter(|it| it.is_on_trial()).collect_vec();
+        let queues = on_trial.iter().flat_map(|cause| &cause.queues).cloned().counts();
+        let queues = HashMap::from_iter(queues.into_iter().map(|(queue, sent)| {
+            let trouble = trouble(proof::require_consumer(&queue, sent, depths));
+            (queue, trouble)
+        }));
+        let mut dlqs = HashMap::default();
+        for cause in &mut on_trial {
+            let mut is_drained = |dlq: &Consumed| {
+                let known = dlqs.entry(dlq.clone());
+                known.or_insert_with(|| trouble(proof::require_drained(dlq, depths))).clone()
+            };
+            let unconsumed = cause.queues.iter().find_map(|queue| queues[queue].clone());
+            cause.report.stopped =
+                unconsumed.or_else(|| cause.dlqs.iter().find_map(&mut is_drained));
+        }
+    }
+
+    /// Why some causes were stopped, if any was.
+    pub fn stopped(&self) -> Option<String> {
+        let all = self.causes.values().filter_map(|cause| cause.report.stopped.as_deref());
+        Some(list(&all.unique().collect_vec())).filter(|text| !text.is_empty())
+    }
+
+    /// `None` if no sample was watched to the end.
+    pub fn into_report(self) -> Option<CanaryReport> {
+        let sent = Some(self.sampled).filter(|&sent| sent > 0)?;
+        let mut verdict = match self.sample_came_back {
+            0 => format!("{sent} sent, none came back within {} s", self.wait.as_secs_f64()),
+            count => format!("{sent} sent, {count} came back"),
+        };
+        let later = self.came_back.len() - self.sample_came_back;
+        verdict.extend((later > 0).then(|| format!("; {later} came back while the rest was sent")));
+        let has_passed = self.causes.values().any(|cause| cause.has_passed);
+        Some(CanaryReport {
+            sent,
+            came_back: self.came_back.into_values().collect(),
+            verdict,
+            caveat: (self.has_fresh_retries && has_passed).then_some(FRESH_RETRIES),
+            causes: self.causes.into_values().map(|cause| cause.report).collect(),
+        })
+    }
+}
+
+fn trouble(proof: anyhow::Result<()>) -> Option<String> {
+    proof.err().map(|error| format!("{error:#}"))
+}
+
+/// Shares `wanted` evenly among causes of these sizes, and gives each at least one.
+fn quotas(sizes: &[u64], mut wanted: u64) -> Vec<u64> {
+    let mut quotas = vec![0; sizes.len()];
+    let smallest_first = (0..sizes.len()).sorted_by_key(|&at| sizes[at]);
+    for (at, causes_left) in smallest_first.zip((1..=sizes.len() as u64).rev()) {
+        quotas[at] = (wanted / causes_left).max(1).min(sizes[at]);
+        wanted = wanted.saturating_sub(quotas[at]);
+    }
+    quotas
+}
+
+#[cfg(test)]
+mod tests {
+    use super::quotas;
+
+    #[test]
+    fn a_sample_has_one_of_each_cause_and_as_many_as_wanted_in_all() {
+        assert_eq!(quotas(&[3000, 1000, 1000], 20), [7, 6, 7]);
+        assert_eq!(quotas(&[3000, 2, 1], 20), [17, 2, 1]);
+        assert_eq!(quotas(&[5, 5, 5], 2), [1, 1, 1]);
+        assert_eq!(quotas(&[2, 3], 20), [2, 3]);
+    }
 }

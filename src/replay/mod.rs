@@ -7,9 +7,12 @@
 //! A message counts as replayed only after the broker has confirmed it without returning it.
 //! Whatever is in doubt stays open: a duplicate can be dealt with, and a loss cannot.
 
+mod arrivals;
 mod canary;
 mod claim;
+mod copy;
 mod dismiss;
+pub mod history;
 pub mod monitor;
 pub mod not_sent;
 mod options;
@@ -17,10 +20,12 @@ mod order;
 mod outgoing;
 mod pending;
 mod plan;
+mod proof;
 mod publish;
 mod recorder;
 mod repair;
 mod repeats;
+pub mod retry;
 mod returns;
 mod run;
 mod scope;
@@ -33,7 +38,7 @@ use std::time::Duration;
 use crate::archive::Archive;
 use crate::archive::record::Place;
 use crate::config::Config;
-pub use canary::CanaryReport;
+pub use canary::{CanaryReport, FRESH_RETRIES};
 pub use dismiss::{Dismissal, check_note};
 pub use monitor::{Monitor, Progress};
 use not_sent::NotSent;
@@ -48,6 +53,7 @@ pub use publish::{
 };
 pub use recorder::WINDOW;
 pub use repeats::{RepeatedId, RepeatedIds};
+pub use returns::Linker;
 pub use run::Summary;
 pub use scope::Scope;
 
@@ -56,6 +62,8 @@ pub struct Replayer {
     archive: Archive,
     sources: Vec<Arc<dyn Publish>>,
     scope: Scope,
+    /// `None` unless the configuration states it.
+    environment: Option<String>,
     max_rounds: u32,
     /// How long the daemon may hold a dead letter; zero if this configuration does not say.
     batch_age: Duration,
@@ -68,12 +76,16 @@ impl Replayer {
         let scope = Scope::of(config);
         let max_rounds = config.replay.max_rounds;
         let batch_age = config.drain().map_or(Duration::ZERO, |drain| drain.max_batch_age);
-        Ok(Replayer { archive, sources, scope, max_rounds, batch_age })
+        let environment = config.states_environment().then(|| config.environment.clone());
+        Ok(Replayer { archive, sources, scope, environment, max_rounds, batch_age })
     }
 
     /// Which of the sources can send back what was drained from there.
-    fn source_of(&self, place: &Place) -> Result<usize, NotSent> {
+    fn source_of(&self, place: &Place, options: &Options) -> Result<usize, NotSent> {
         let found = self.sources.iter().position(|it| it.site() == (place.source, &place.vhost));
+        if options.copy {
+            return found.map_or_else(|| self.source_for_copy(place), Ok);
+        }
         found.filter(|_| self.scope.contains(place)).ok_or_else(|| {
             let within = place.source.locate(&place.vhost);
             Reason::Foreign

@@ -19,8 +19,10 @@ pub enum Reason {
     AlreadyReplayed,
     Dismissed,
     Superseded,
+    Unlinked,
     OverLimit,
     Foreign,
+    ToOrigin,
     Uncertain,
     Hidden,
     NoDestination,
@@ -108,6 +110,8 @@ impl Reason {
             Reason::AlreadyReplayed => "already replayed",
             Reason::Dismissed => "dismissed",
             Reason::Superseded => "replayed before, and died again",
+            Reason::Unlinked => "a second death could not be linked to them",
+            Reason::ToOrigin => "a copy may not go to their origin",
             Reason::OverLimit => "beyond the limit",
             Reason::Foreign => "from another environment, vhost or cluster",
             Reason::Uncertain | Reason::Hidden => "their state is not known",
@@ -142,6 +146,10 @@ impl Reason {
             Reason::AlreadyReplayed => "--again sends them once more",
             Reason::Dismissed => "--state dismissed sends them all the same",
             Reason::Superseded => "replay the newer dead letters instead",
+            Reason::Unlinked => "no rule retries them; replay or dismiss them yourself",
+            Reason::ToOrigin => {
+                "name another queue, or leave out --copy; for another broker, set its own `environment`"
+            }
             Reason::OverLimit => "a rerun takes the next ones that are open",
             Reason::Foreign => "replay them with the configuration of that environment and vhost",
             Reason::NoDestination => "name a queue with --to-queue",

@@ -1,11 +1,13 @@
 //! What can be asked of a replay, beyond which messages.
 
 use std::num::{NonZeroU32, NonZeroU64};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::ensure;
 use bytesize::ByteSize;
 
+use super::retry::Retry;
 use crate::message::Body;
 use crate::source::Target;
 
@@ -18,6 +20,9 @@ const MIN_RATE: f64 = 0.001;
 #[derive(Clone, Debug)]
 pub struct Options {
     pub target: Target,
+    pub copy: bool,
+    /// Narrows the matches to what a rule finds due. The rule counts the tries, not `max_rounds`.
+    pub retry: Option<Arc<Retry>>,
     pub again: bool,
     pub force: bool,
     pub all_consumers: bool,
@@ -42,6 +47,8 @@ impl Default for Options {
     fn default() -> Self {
         Options {
             target: Target::Origin,
+            copy: false,
+            retry: None,
             again: false,
             force: false,
             all_consumers: false,
@@ -76,6 +83,8 @@ impl Options {
     pub(super) fn words(&self) -> Vec<String> {
         let flag = |set: bool, name: &str| set.then(|| name.to_owned());
         let words = [
+            self.retry.as_ref().map(|retry| format!("--rule {:?}", retry.rule)),
+            flag(self.copy, "--copy"),
             self.target.option(),
             flag(self.again, "--again"),
             flag(self.force, "--force"),

@@ -23,6 +23,14 @@ impl FifoGroup {
 }
 
 impl Order {
+    pub fn holds(&self, group: &Option<FifoGroup>) -> bool {
+        group.as_ref().is_some_and(|group| self.0.contains(group))
+    }
+
+    pub fn hold(&mut self, group: Option<FifoGroup>) {
+        self.0.extend(group);
+    }
+
     /// To be given the verdict on each message, in the order of sending.
     pub fn admit<T>(
         &mut self,

@@ -9,12 +9,13 @@ use jiff::Timestamp;
 
 use super::not_sent::{Name, NotSent, Reason};
 use super::repair::{Repair, Repaired};
-use super::{Addressed, Depth, DepthError, Depths, Options, Past, Replayer};
+use super::{Addressed, Depth, DepthError, Depths, Options, Past, Replayer, copy, retry};
 use crate::archive::id::RecordId;
 use crate::archive::journal::{Destination, Journal};
 use crate::archive::record::Record;
 use crate::message::Body;
 use crate::message::framework::{Evidence, HoldBack};
+use crate::message::lineage::job_key;
 
 pub struct Outgoing<'a> {
     pub name: Name,
@@ -22,8 +23,8 @@ pub struct Outgoing<'a> {
     pub source: usize,
     pub addressed: Addressed,
     pub body: Repaired<'a>,
-    /// Its framework's unique id, and when it died.
-    pub job: Option<(String, Timestamp)>,
+    /// The key of its framework's unique id, and when it died.
+    pub job: Option<(u64, Timestamp)>,
 }
 
 /// A queue, as one set of consumers sees it.
@@ -91,13 +92,18 @@ impl<'a> Preparer<'a> {
     /// `sends`: how many replays of it the journal has.
     pub fn prepare<'r>(&'r self, record: &'r Record, sends: u32) -> Result<Outgoing<'r>, NotSent> {
         let Preparer { replayer, options, .. } = self;
-        let source = replayer.source_of(&record.place)?;
+        let source = replayer.source_of(&record.place, options)?;
         let replay_of =
             record.message.envelope.sqs().and_then(|it| self.by_sent_id.get(&*it.message_id));
         let past = Past { sends, replay_of: replay_of.copied() };
         let mut addressed =
             replayer.sources[source].address(&replayer.archive, record, past, options)?;
-        if addressed.replays >= replayer.max_rounds && !options.force {
+        if options.copy {
+            replayer.refuse_origin(source, record, past, &addressed.to)?;
+            copy::strip_lineage(&mut addressed.envelope)?;
+        } else if options.retry.is_some() {
+            retry::check_linkable(record, &addressed)?;
+        } else if addressed.replays >= replayer.max_rounds && !options.force {
             let cause =
                 format!("died again after replay number {} (replay.max_rounds)", addressed.replays);
             return Err(Reason::TooManyRounds.because(cause));
@@ -117,7 +123,7 @@ impl<'a> Preparer<'a> {
         let job = addressed
             .unique_id
             .take()
-            .map(|id| (id, record.diagnosis().died_at(record.archived_at())));
+            .map(|id| (job_key(&id), record.diagnosis().died_at(record.archived_at())));
         Ok(Outgoing { name: Name::of(record), source, addressed, body, job })
     }
 }

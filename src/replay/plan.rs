@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use serde::Serialize;
 
-use super::canary::FRESH_RETRIES;
+use super::canary::{CauseKey, Causes, FRESH_RETRIES};
 use super::not_sent::{Name, NotSent, NotSentGroups, Reason};
 use super::order::{FifoGroup, Order};
 use super::outgoing::Preparer;
@@ -48,6 +48,9 @@ pub struct Plan {
     pub warning: Option<String>,
     #[serde(skip)]
     pub(super) chosen: Selection,
+    /// Only for a canary.
+    #[serde(skip)]
+    pub(super) causes: Causes,
     /// The positions of the sources that the chosen messages need.
     #[serde(skip)]
     pub(super) sources: BTreeSet<usize>,
@@ -151,8 +154,10 @@ impl Replayer {
         progress: impl Fn(u64, u64),
     ) -> anyhow::Result<Plan> {
         let mut plan = self.outline(filter, options, &progress)?;
-        // A transform that passes its limits must do so before anything is sent.
-        if plan.options.limit.is_some() || plan.options.transform.is_some() {
+        // A transform that passes its limits must do so before anything is sent. And a retry that
+        // can send nothing must not leave an act behind on every run.
+        let Options { limit, transform, retry, .. } = &plan.options;
+        if limit.is_some() || transform.is_some() || retry.is_some() {
             self.examine(&mut plan, progress)?;
         }
         Ok(plan)
@@ -172,11 +177,11 @@ impl Replayer {
         let replayed = self.select(filter, &mut plan, progress)?;
         let first_replayed = replayed.batches().next();
         if let Some(batch) = first_replayed {
-            let (certainly, coverage) =
+            let (certainly, unreadable) =
                 returns::superseded(&self.archive, &plan.journal, batch.time())?;
-            let perhaps = if coverage.unreadable.is_empty() { IdSet::default() } else { replayed };
+            let perhaps = if unreadable.is_empty() { IdSet::default() } else { replayed };
             plan.superseded = Superseded { certainly, perhaps };
-            plan.unreadable.extend(coverage.unreadable.iter().map(ToString::to_string));
+            plan.unreadable.extend(unreadable.iter().map(ToString::to_string));
             plan.unreadable.sort();
             plan.unreadable.dedup();
         }
@@ -199,21 +204,32 @@ impl Replayer {
         let mut replayed = IdSet::default();
         let search = Search::new(&self.archive, filter)?.with_progress(progress);
         let coverage = search.to_act_on(&plan.journal).for_each(|hit| {
+            let retry = plan.options.retry.as_deref();
+            if retry.is_some_and(|retry| !retry.due.contains(hit.id)) {
+                return;
+            }
+            let is_copy = plan.options.copy;
             plan.matched += 1;
             let copies = Vec::from_iter(hit.ids());
             let asked_for = match hit.state {
+                _ if is_copy => true,
                 State::Open => true,
                 State::Replayed => plan.options.again,
                 State::Dismissed => filter.state.contains(&State::Dismissed),
             };
             let unwanted = if asked_for { None } else { settled(&plan.journal, &copies) };
-            let source = self.source_of(&hit.cause.place);
-            let unwanted = unwanted.or(source.clone().err());
-            if let Some(not_sent) = unwanted.or(hit.uncertainty.map(NotSent::from)) {
+            let source = self.source_of(&hit.cause.place, &plan.options);
+            let unwanted = unwanted.or(source.clone().err()).or_else(|| retry?.lost_link(&hit));
+            if let Some(not_sent) =
+                unwanted.or(hit.uncertainty.filter(|_| !is_copy).map(NotSent::from))
+            {
                 return plan.skipped.add(not_sent, Name::from(&hit));
             }
-            if plan.journal.sends(&copies) > 0 {
+            if !is_copy && plan.journal.sends(&copies) > 0 {
                 replayed.insert(hit.id);
+            }
+            if plan.options.canary.is_some() {
+                plan.causes.entry(hit.cause.signature).or_insert((hit.cause.clone(), 0)).1 += 1;
             }
             plan.sources.extend(source);
             plan.chosen.add(hit);
@@ -231,8 +247,9 @@ impl Replayer {
             let verdict = plan.superseded.check(copies);
             let verdict =
                 verdict.and_then(|()| sendable(&preparer, &record, plan.journal.sends(copies)));
-            (Name::of(&record), FifoGroup::of(&record), verdict)
+            (Name::of(&record), FifoGroup::of(&record), cause_of(&record, &plan.options), verdict)
         };
+        plan.causes.values_mut().for_each(|(_, messages)| *messages = 0);
         let mut order = Order::default();
         let limit = plan.options.limit.map_or(u64::MAX, u64::from);
         let mut kept = IdSet::default();
@@ -251,13 +268,14 @@ impl Replayer {
                 Reading::Unreadable(name, error) => {
                     plan.skipped.add(Reason::Unreadable.because(error), name)
                 }
-                Reading::Read((name, group, verdict)) => match order.admit(group, verdict) {
+                Reading::Read((name, group, cause, verdict)) => match order.admit(group, verdict) {
                     Err(not_sent) => plan.skipped.add(not_sent, name),
                     Ok(Sendable { to, size, is_pointer, changed, changes }) => {
                         for change in changes.into_iter().sorted().dedup() {
                             *changed_by.entry(change).or_default() += 1;
                         }
                         kept.insert(name.id);
+                        plan.causes.entry(cause).and_modify(|(_, messages)| *messages += 1);
                         // A Kafka key is meant to repeat.
                         let is_queue = self.sources[to.0].site().0 == SourceKind::RabbitMq;
                         repeats.add(name.message_id.filter(|_| is_queue));
@@ -280,6 +298,7 @@ impl Replayer {
         }
         plan.skipped.add_unnamed(Reason::OverLimit.because("beyond --limit"), total - done);
         plan.chosen.ids = kept;
+        plan.causes.retain(|_, (_, messages)| *messages > 0);
         plan.repeated_ids = repeats.finish();
         plan.changes =
             changed_by.into_iter().map(|(change, count)| (change.to_string(), count)).collect();
@@ -304,6 +323,11 @@ impl Replayer {
         plan.routes = routes.into_iter().map(route).collect();
         Ok(())
     }
+}
+
+/// Only a canary tells causes apart, and a signature can take a look at the whole body.
+pub(super) fn cause_of(record: &Record, options: &Options) -> CauseKey {
+    options.canary.and_then(|_| record.diagnosis().signature)
 }
 
 /// Why a message needs no replay, unless it is open.

@@ -90,7 +90,8 @@ impl Recorder {
         while let Some((parts, count)) = self.next_step() {
             loop {
                 let started = Timestamp::now();
-                let result = steps.write(archive, &parts);
+                // Readers take whatever a step names as replayed.
+                let result = steps.write(archive, if act.copied.is_some() { &[] } else { &parts });
                 let mut state = self.state();
                 let Err(error) = result else {
                     if state.trouble.take().is_some() {

@@ -1,162 +1,185 @@
-//! Finds the dead letters that are replays which died again.
+//! Finds the dead letters that are replays which died again, from the summaries in the indexes.
 //!
 //! Most carry the replay's headers. Some frameworks drop those when they retry, and then the link
 //! is the framework's own id of the job. A `message_id` may be reused, so it proves no link, unless
 //! SQS gave it and the journal recorded it.
 
-use std::collections::{HashMap, HashSet};
-
+use foldhash::HashMap;
+use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 
-use crate::archive::id::{BatchName, RecordId};
-use crate::archive::journal::{Destination, IdSet, Journal, Kind};
-use crate::archive::keys::BatchKey;
-use crate::archive::record::Record;
+use crate::archive::id::RecordId;
+use crate::archive::journal::{Destination, IdSet, Journal, Kind, State};
 use crate::archive::{Archive, ReadError};
-use crate::message::amqp::properties::Properties;
-use crate::message::diagnosis::Diagnosis;
-use crate::message::framework::Evidence;
-use crate::message::lineage::Lineage;
-use crate::parallel;
-use crate::search::{Coverage, Filter, Moment, Search};
-use crate::store::StoreError;
+use crate::message::SourceKind;
+use crate::message::lineage::Links;
+use crate::search::{Filter, Hit, Moment, Search};
 
 /// How far the daemon's clock may be behind the clock of whoever replays.
-const CLOCK_SLACK: SignedDuration = SignedDuration::from_hours(1);
+pub const CLOCK_SLACK: SignedDuration = SignedDuration::from_hours(1);
 /// The same for the broker's clock, which dates a death.
 const BROKER_CLOCK_SLACK: SignedDuration = SignedDuration::from_mins(5);
-const READERS: usize = 4;
+
+/// How a dead letter came to die again.
+#[derive(Clone, Copy)]
+pub struct Return {
+    /// The message whose replay it is.
+    pub previous: RecordId,
+    /// How many replays its chain has had.
+    pub replays: u32,
+}
 
 /// The replay of a job that has a unique id.
 pub struct JobReplay {
+    pub id: RecordId,
+    pub vhost: String,
     pub died_at: Timestamp,
     pub sent_at: Timestamp,
     pub to: Destination,
 }
 
-/// What a dead letter says about where it comes from.
-struct Links<'a> {
-    previous: Option<RecordId>,
-    sqs_id: Option<&'a str>,
-    job: Option<(String, JobDeath)>,
-}
-
-struct JobDeath {
-    queue: Option<String>,
-    died_at: Timestamp,
-}
-
-impl<'a> Links<'a> {
-    fn of(record: &'a Record) -> Self {
-        let message = &record.message;
-        let archived_at = record.archived_at();
-        let diagnosis =
-            Diagnosis::unsigned(message, &record.place.dlq, archived_at).unwrap_or_default();
-        let previous = |properties: Properties| Lineage::of(properties.headers()).previous;
-        let in_envelope = || {
-            let evidence = Evidence::new(diagnosis.properties, message.body.inline()?);
-            previous(Properties::parse(&diagnosis.frameworks.unwrap(&evidence)?.ok()?.properties)?)
-        };
-        let job = diagnosis.failure.unique_id.as_deref().map(|id| {
-            let queue = diagnosis.origin_queue.as_deref().map(str::to_owned);
-            (id.to_owned(), JobDeath { queue, died_at: diagnosis.died_at(archived_at) })
-        });
-        let sqs_id = message.envelope.sqs().map(|fields| &*fields.message_id);
-        Links { previous: previous(diagnosis.properties).or_else(in_envelope), sqs_id, job }
-    }
+/// Links dead letters to the replays that led to them.
+pub struct Linker<'a> {
+    archive: &'a Archive,
+    journal: &'a Journal,
+    by_sent_id: HashMap<&'a str, (RecordId, u32)>,
+    replayed_since: Timestamp,
+    queues: Filter,
+    is_in_daemon: bool,
+    /// By job key. It takes a search, so it is filled only once a job turns up.
+    jobs: Option<HashMap<u64, Vec<JobReplay>>>,
+    /// Some links may be missing unless this is empty.
+    pub unreadable: Vec<ReadError>,
 }
 
 impl JobReplay {
-    fn led_to(&self, death: &JobDeath) -> bool {
+    pub fn led_to(&self, vhost: &str, queue: Option<&str>, died_at: Timestamp) -> bool {
         let is_there = match &self.to {
-            Destination::Queue(queue) => death.queue.as_ref() == Some(queue),
+            Destination::Queue(to) => queue == Some(to),
             Destination::Exchange(_) => true,
         };
-        is_there && death.died_at >= self.died_at.max(self.sent_at - BROKER_CLOCK_SLACK)
+        is_there
+            && vhost == self.vhost
+            && died_at >= self.died_at.max(self.sent_at - BROKER_CLOCK_SLACK)
     }
 }
 
-/// The messages that were replayed, and came back at `since` or later.
+impl<'a> Linker<'a> {
+    /// A job is linked only to the replays that began at `replayed_since` or later.
+    pub fn new(archive: &'a Archive, journal: &'a Journal, replayed_since: Timestamp) -> Self {
+        Linker {
+            archive,
+            journal,
+            by_sent_id: journal.by_sent_id(),
+            replayed_since,
+            queues: Filter::default(),
+            is_in_daemon: false,
+            jobs: None,
+            unreadable: Vec::new(),
+        }
+    }
+
+    /// Looks for the earlier deaths of jobs only in these queues.
+    pub fn within(self, queues: Filter) -> Self {
+        Linker { queues, ..self }
+    }
+
+    /// See [`Search::in_daemon`].
+    pub fn in_daemon(self, is_in_daemon: bool) -> Self {
+        Linker { is_in_daemon, ..self }
+    }
+
+    /// Streams what was archived at `since` or later. Returns what could not be read.
+    pub fn for_each_since(
+        mut self,
+        since: Timestamp,
+        mut take: impl FnMut(Hit, Option<Return>),
+    ) -> anyhow::Result<Vec<ReadError>> {
+        let filter = Filter { archived_since: Some(Moment(since)), ..self.queues.clone() };
+        let coverage = self.search(&filter)?.for_each(|hit| {
+            let link = self.link(&hit);
+            take(hit, link)
+        })?;
+        Ok(coverage
+            .unreadable
+            .into_iter()
+            .chain(self.unreadable)
+            .unique_by(ToString::to_string)
+            .collect())
+    }
+
+    /// `None` for a first death. The hit must have its message id, if [`Linker::needs_message_ids`].
+    pub fn link(&mut self, hit: &Hit) -> Option<Return> {
+        match hit.links.as_deref() {
+            Some(&Links { previous: Some(previous), replays, .. }) => {
+                Some(Return { previous, replays: replays.max(1) })
+            }
+            _ if hit.cause.place.source == SourceKind::Sqs => {
+                let &(previous, replays) = self.by_sent_id.get(hit.message_id.as_deref()?)?;
+                Some(Return { previous, replays })
+            }
+            links => self.link_job(links?.job?, hit),
+        }
+    }
+
+    pub fn needs_message_ids(&self) -> bool {
+        !self.by_sent_id.is_empty()
+    }
+
+    fn link_job(&mut self, job: u64, hit: &Hit) -> Option<Return> {
+        if self.jobs.is_none() {
+            let jobs = self.replayed_jobs();
+            let stop = |error: anyhow::Error| {
+                self.unreadable.push(ReadError::Stopped(format!("{error:#}")))
+            };
+            self.jobs = Some(jobs.map_err(stop).unwrap_or_default());
+        }
+        let (vhost, queue) = (&hit.cause.place.vhost, hit.cause.origin_queue.as_deref());
+        let earlier = self.jobs.as_ref()?.get(&job)?.iter().filter(|replay| {
+            replay.id.batch < hit.id.batch && replay.led_to(vhost, queue, hit.died_at)
+        });
+        let earlier = earlier.map(|replay| replay.id).sorted().dedup().collect_vec();
+        Some(Return { previous: *earlier.last()?, replays: earlier.len() as u32 })
+    }
+
+    fn replayed_jobs(&mut self) -> anyhow::Result<HashMap<u64, Vec<JobReplay>>> {
+        let mut jobs = HashMap::<_, Vec<_>>::default();
+        let acts = self.journal.acts();
+        let acts = acts.filter(|act| act.kind == Kind::Replay && act.at >= self.replayed_since);
+        let oldest = acts.flat_map(|act| &act.parts).filter_map(|part| part.ids.batches().next());
+        let Some(oldest) = oldest.min() else { return Ok(jobs) };
+        let filter = Filter {
+            archived_since: Some(Moment(oldest.time())),
+            state: vec![State::Replayed, State::Dismissed],
+            ..self.queues.clone()
+        };
+        let coverage = self.search(&filter)?.with_message_ids(false).for_each(|hit| {
+            let Some(job) = hit.links.as_ref().and_then(|links| links.job) else { return };
+            let events = self.journal.history(&Vec::from_iter(hit.ids()));
+            jobs.entry(job).or_default().extend(events.into_iter().filter_map(|event| {
+                let (vhost, to) = (hit.cause.place.vhost.clone(), event.to?.clone());
+                Some(JobReplay { id: hit.id, vhost, died_at: hit.died_at, sent_at: event.at, to })
+            }));
+        })?;
+        self.unreadable.extend(coverage.unreadable);
+        Ok(jobs)
+    }
+
+    fn search(&self, filter: &Filter) -> anyhow::Result<Search<'a>> {
+        let search = Search::new(self.archive, filter)?;
+        Ok(search.with_journal(self.journal).in_daemon(self.is_in_daemon))
+    }
+}
+
+/// The messages that were replayed and came back at `since` or later, and what could not be read.
 pub fn superseded(
     archive: &Archive,
     journal: &Journal,
     since: Timestamp,
-) -> anyhow::Result<(IdSet, Coverage)> {
-    let archived_since = since.checked_sub(CLOCK_SLACK).ok().map(Moment);
-    let filter = Filter { archived_since, ..Filter::default() };
-    let (mut replayed, mut jobs) = (IdSet::default(), HashMap::<_, Vec<_>>::new());
-    let by_sent_id = journal.by_sent_id();
-    let coverage = Search::new(archive, &filter)?.for_each_record(|hit, record| {
-        let Links { previous, sqs_id, job } = Links::of(record);
-        let previous = previous.or_else(|| Some(by_sent_id.get(sqs_id?)?.0));
-        previous.into_iter().for_each(|id| replayed.insert(id));
-        if let Some((id, death)) = job {
-            jobs.entry((record.place.vhost.clone(), id))
-                .or_default()
-                .push((Vec::from_iter(hit.ids()), death));
-        }
+) -> anyhow::Result<(IdSet, Vec<ReadError>)> {
+    let (since, mut replayed) = (since - CLOCK_SLACK, IdSet::default());
+    let unreadable = Linker::new(archive, journal, since).for_each_since(since, |_, link| {
+        link.into_iter().for_each(|link| replayed.insert(link.previous));
     })?;
-    for deaths in jobs.values().filter(|deaths| deaths.len() > 1) {
-        for (copies, first) in deaths {
-            let replays = journal.history(copies).into_iter().filter(|it| it.kind == Kind::Replay);
-            let mut replays = replays.filter_map(|event| {
-                Some(JobReplay { died_at: first.died_at, sent_at: event.at, to: event.to?.clone() })
-            });
-            let later = || deaths.iter().filter(|(other, _)| other[0].batch > copies[0].batch);
-            if replays.any(|replay| later().any(|(_, death)| replay.led_to(death))) {
-                replayed.insert(copies[0]);
-            }
-        }
-    }
-    Ok((replayed, coverage))
-}
-
-/// Follows what is archived from now on. It reads each batch once, however often it is asked.
-pub struct Arrivals<'a> {
-    archive: &'a Archive,
-    since: Timestamp,
-    seen: HashSet<BatchName>,
-}
-
-impl<'a> Arrivals<'a> {
-    pub fn from_now(archive: &'a Archive) -> Result<Self, StoreError> {
-        let since = Timestamp::now() - CLOCK_SLACK;
-        let mut arrivals = Arrivals { archive, since, seen: HashSet::new() };
-        arrivals.unseen()?;
-        Ok(arrivals)
-    }
-
-    /// The new dead letters that are replays of `sent`, have a message id in `sent_as`, or are
-    /// replays of `jobs`, which are by unique id.
-    pub fn returns_of(
-        &mut self,
-        sent: &IdSet,
-        sent_as: &HashSet<Box<str>>,
-        jobs: &HashMap<String, JobReplay>,
-    ) -> Result<Vec<RecordId>, ReadError> {
-        let batches = self.unseen()?;
-        let mut returns = Vec::new();
-        let read = |key| {
-            let mut records = self.archive.read_batch(key)?;
-            records.retain(|record| {
-                let Links { previous, sqs_id, job } = Links::of(record);
-                previous.is_some_and(|id| sent.contains(id))
-                    || sqs_id.is_some_and(|id| sent_as.contains(id))
-                    || job.is_some_and(|(id, death)| {
-                        jobs.get(&id).is_some_and(|it| it.led_to(&death))
-                    })
-            });
-            Ok::<_, ReadError>(records)
-        };
-        parallel::for_each(&batches, READERS, read, |_, records| {
-            records.map(|records| returns.extend(records.iter().map(|record| record.id)))
-        })?;
-        Ok(returns)
-    }
-
-    fn unseen(&mut self) -> Result<Vec<BatchKey>, StoreError> {
-        let mut batches = self.archive.batches_since(self.since)?;
-        batches.retain(|key| self.seen.insert(key.name));
-        Ok(batches)
-    }
+    Ok((replayed, unreadable))
 }

@@ -1,14 +1,15 @@
 //! Carries out a plan: claim, send, record.
 
+use std::borrow::Cow;
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use serde::Serialize;
 
-use super::canary::{Canary, CanaryReport};
+use super::canary::{Canary, CanaryReport, CauseKey, Turn};
 use super::order::{FifoGroup, Order};
 use super::outgoing::Preparer;
-use super::plan::{Plan, settled};
+use super::plan::{Plan, cause_of, settled};
 
 use super::not_sent::{Name, NotSentGroups, Reason};
 use super::recorder::Recorder;
@@ -16,7 +17,7 @@ use super::selection::Reading;
 use super::sending::{Pace, Publishers, Sending};
 use super::{Monitor, Replayer, claim};
 
-use crate::archive::journal::{Act, ActId, Delivered, Ending, Journal, Kind};
+use crate::archive::journal::{Act, ActId, Delivered, Ending, IdSet, Journal, Kind};
 use crate::archive::record::Record;
 use crate::store::{ErrorKind, StoreError};
 
@@ -38,10 +39,10 @@ pub struct Summary {
     /// Tried in vain. They stay open.
     pub failed: NotSentGroups,
     pub skipped: NotSentGroups,
-    /// Not tried, because it ended early.
+    /// Not tried, because it ended early or the canary stopped their cause.
     pub remaining: u64,
     pub cancelled: bool,
-    /// Why it ended early, unless it was cancelled.
+    /// Why it ended early or stopped a cause, unless it was cancelled.
     pub stopped: Option<String>,
     pub canary: Option<CanaryReport>,
     pub unreadable: Vec<String>,
@@ -87,19 +88,21 @@ impl Replayer {
         let connect = |&at: &usize| Ok((at, self.sources[at].connect(options, monitor)?));
         let publishers =
             Publishers::new(plan.sources.iter().map(connect).collect::<anyhow::Result<_>>()?);
-        let canary = options
-            .canary
-            .map(|count| Canary::new(archive, count.get(), options.canary_wait, self.batch_age));
+        let canary = options.canary.map(|count| {
+            Canary::new(archive, &plan.causes, count.get(), options.canary_wait, self.batch_age)
+        });
         let canary = canary.transpose()?;
 
         let draft = |journal: &Journal| Act {
             planned: plan.messages,
-            copies: plan.chosen.stored_twice(),
+            copied: options.copy.then(Vec::new),
+            copies: if options.copy { Vec::new() } else { plan.chosen.stored_twice() },
             ..journal.new_act(Kind::Replay, by, &plan.selection, options.note.as_deref())
         };
         let mut journal = plan.journal.clone();
-        let claimed =
-            claim::claim(archive, &mut journal, &plan.chosen.with_copies(), draft, monitor);
+        // A copy keeps nobody from replaying or dismissing its messages.
+        let ids = if options.copy { IdSet::default() } else { plan.chosen.with_copies() };
+        let claimed = claim::claim(archive, &mut journal, &ids, draft, monitor);
         let Some(mut act) = claimed.context("nothing was sent")? else { return Ok(()) };
         monitor.update(|progress| progress.act = Some(act.id));
 
@@ -124,11 +127,13 @@ impl Replayer {
             let sent = self.send_all(plan, &journal, &preparer, &mut sending);
             let settled = sending.settle();
             sending.publishers.close();
-            sent.and(settled)
+            let stopped = sending.canary.as_ref().and_then(Canary::stopped);
+            sending.summary.canary = sending.canary.and_then(Canary::into_report);
+            sent.and(settled).and(stopped.map_or(Ok(()), |why| Err(anyhow!(why))))
         });
 
         let unrecorded = recorder.unrecorded();
-        act.parts = recorder.into_parts();
+        *act.copied.as_mut().unwrap_or(&mut act.parts) = recorder.into_parts();
         act.planned = summary.planned;
         act.failed = summary.failed.messages();
         summary.destinations = act.overview().destinations;
@@ -171,6 +176,8 @@ impl Replayer {
         Ok(())
     }
 
+    /// Without a canary it takes one pass. With one, the first pass sends the samples and the second
+    /// the rest. It takes more if a cause's messages all wait behind others of their FIFO groups.
     fn send_all(
         &self,
         plan: &Plan,
@@ -178,32 +185,93 @@ impl Replayer {
         preparer: &Preparer,
         sending: &mut Sending,
     ) -> anyhow::Result<()> {
-        let mut order = Order::default();
-        let mut take = |reading: Reading<Record>, sending: &mut Sending| {
-            let record = match reading {
-                Reading::Read(record) => record,
-                Reading::Waiting => return sending.idle(),
-                Reading::Unreadable(name, error) => {
-                    sending.fail(Reason::Unreadable.because(error), name);
-                    return Ok(());
-                }
-            };
-            let copies = plan.chosen.copies(&record.id);
-            let treated_since = journal.history(copies).len() > plan.journal.history(copies).len();
-            let verdict = match treated_since.then(|| settled(journal, copies)).flatten() {
-                Some(not_sent) => Err(not_sent),
-                None => plan.superseded.check(copies),
-            };
-            let verdict = verdict.and_then(|()| preparer.prepare(&record, journal.sends(copies)));
-            match order.admit(FifoGroup::of(&record), verdict) {
-                Ok(message) => sending.send(&message, &record.place.dlq),
-                Err(not_sent) => sending.skip(not_sent, Name::of(&record)),
+        let mut pass = Pass {
+            plan,
+            journal,
+            preparer,
+            held: Order::default(),
+            put_off: Order::default(),
+            done: IdSet::default(),
+        };
+        let mut left = Cow::Borrowed(&plan.chosen);
+        loop {
+            let with_cause = |record: Record| (cause_of(&record, &plan.options), record);
+            let ended: Result<(), Option<anyhow::Error>> =
+                left.read(&self.archive, with_cause, |reading| {
+                    // Ending waits for the reads that are under way, which the last confirms must not.
+                    pass.take(reading, sending)
+                        .inspect_err(|_| drop(sending.settle()))
+                        .map_err(Some)?;
+                    let is_sampled =
+                        sending.canary.as_ref().is_some_and(|it| !it.has_any(Turn::Now));
+                    if is_sampled { Err(None) } else { Ok(()) }
+                });
+            if let Err(Some(error)) = ended {
+                return Err(error);
+            }
+            sending.settle()?;
+            let Some(canary) = &mut sending.canary else { return Ok(()) };
+            canary.watch_sample(&mut sending.depths, sending.monitor)?;
+            let ids = left.ids.batches().flat_map(|batch| left.ids.of_batch(batch));
+            let ids = IdSet::from_iter(ids.filter(|&id| !pass.done.contains(id)));
+            if ids.is_empty() || !canary.has_any(Turn::Now) && !canary.has_any(Turn::AfterSample) {
+                return canary.look();
+            }
+            left.to_mut().ids = ids;
+            pass.put_off = Order::default();
+        }
+    }
+}
+
+/// Goes through the messages that are left, in order, and sends those whose turn it is.
+struct Pass<'a> {
+    plan: &'a Plan,
+    journal: &'a Journal,
+    preparer: &'a Preparer<'a>,
+    /// The FIFO groups with a message that stays open, and those with one that waits for the next pass.
+    held: Order,
+    put_off: Order,
+    /// The messages that need no further pass.
+    done: IdSet,
+}
+
+impl Pass<'_> {
+    fn take(
+        &mut self,
+        reading: Reading<(CauseKey, Record)>,
+        sending: &mut Sending,
+    ) -> anyhow::Result<()> {
+        let (cause, record) = match reading {
+            Reading::Read(read) => read,
+            Reading::Waiting => return sending.idle(),
+            Reading::Unreadable(name, error) => {
+                self.done.insert(name.id);
+                sending.fail(Reason::Unreadable.because(error), name);
+                return Ok(());
             }
         };
-        plan.chosen.read(&self.archive, std::convert::identity, |reading| {
-            // Ending waits for the reads that are under way, which the last confirms must not.
-            take(reading, sending).inspect_err(|_| drop(sending.settle()))
-        })?;
-        sending.watch_canary(true)
+        let (group, turn) = (FifoGroup::of(&record), sending.turn_of(cause)?);
+        if turn == Turn::AfterSample || self.put_off.holds(&group) {
+            self.put_off.hold(group);
+            return sending.idle();
+        }
+        self.done.insert(record.id);
+        if turn == Turn::Never {
+            self.held.hold(group);
+            return sending.idle();
+        }
+        let Pass { plan, journal, preparer, .. } = *self;
+        let copies = plan.chosen.copies(&record.id);
+        let treated_since = !plan.options.copy
+            && journal.history(copies).len() > plan.journal.history(copies).len();
+        let verdict = match treated_since.then(|| settled(journal, copies)).flatten() {
+            Some(not_sent) => Err(not_sent),
+            None => plan.superseded.check(copies),
+        };
+        let verdict = verdict.and_then(|()| preparer.prepare(&record, journal.sends(copies)));
+        match self.held.admit(group, verdict) {
+            Ok(message) => sending.send(&message, cause, &record.place),
+            Err(not_sent) => sending.skip(not_sent, Name::of(&record)),
+        }
     }
 }

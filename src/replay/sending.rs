@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail};
 use foldhash::HashMap;
 
-use super::canary::Canary;
+use super::canary::{Canary, CauseKey, Turn};
 use super::monitor::{Monitor, TICK};
 use super::outgoing::{Consumed, Outgoing};
 
@@ -13,6 +13,7 @@ use super::not_sent::{Name, NotSent, Reason};
 use super::recorder::{MAX_IN_FLIGHT, Recorder, WINDOW};
 use super::{DepthError, Depths, Options, Publisher, Sent, Summary};
 use crate::archive::Archive;
+use crate::archive::record::Place;
 
 const STORE_POLL: Duration = Duration::from_millis(1);
 const DEPTH_POLL: Duration = Duration::from_millis(200);
@@ -64,19 +65,25 @@ pub struct Pace {
 
 impl Sending<'_> {
     /// An error ends the replay, as does cancelling it.
-    pub fn send(&mut self, message: &Outgoing, dlq: &str) -> anyhow::Result<()> {
+    pub fn send(
+        &mut self,
+        message: &Outgoing,
+        cause: CauseKey,
+        place: &Place,
+    ) -> anyhow::Result<()> {
         let publisher = self.publishers.all.iter().position(|it| it.0 == message.source);
         if let Some(next) = publisher.filter(|&next| next != self.publishers.current) {
             self.settle()?;
             self.publishers.current = next;
         }
-        self.watch_canary(false)?;
-        if let Some(canary) = &mut self.canary {
-            canary.expect(message, dlq, &mut self.depths)?;
-        }
         self.wait_for_depth(message)?;
         self.wait_for_rate()?;
         self.wait_for_window()?;
+        if let Some(canary) = &mut self.canary
+            && !canary.expect(message, cause, place, &mut self.depths)
+        {
+            return Ok(());
+        }
         let sent = Sent {
             name: message.name.clone(),
             size: message.body.now.size(),
@@ -104,6 +111,7 @@ impl Sending<'_> {
     }
 
     pub fn fail(&mut self, not_sent: NotSent, name: Name) {
+        self.canary.iter_mut().for_each(|canary| canary.settled(name.id, None));
         self.summary.failed.add(not_sent, name);
         self.monitor.update(|progress| progress.failed += 1);
     }
@@ -115,21 +123,15 @@ impl Sending<'_> {
         settled
     }
 
-    /// Does nothing until enough are sent, or there are `no_more`.
-    pub fn watch_canary(&mut self, no_more: bool) -> anyhow::Result<()> {
-        let Some(wanted) = self.canary.as_ref().map(|canary| canary.wanted) else { return Ok(()) };
-        self.tally();
-        if no_more || self.summary.sent + self.publishers.current().in_flight() as u64 >= wanted {
+    /// When a message of this cause may be sent.
+    pub fn turn_of(&mut self, cause: CauseKey) -> anyhow::Result<Turn> {
+        let turn = |it: &Self| it.canary.as_ref().map_or(Turn::Now, |canary| canary.turn(cause));
+        self.canary.iter_mut().try_for_each(Canary::keep_watching)?;
+        if turn(self) == Turn::AfterSample {
+            // A message that the source refuses leaves room in the sample.
             self.settle()?;
         }
-        let Some(canary) = self.canary.take_if(|_| no_more || self.summary.sent >= wanted) else {
-            return Ok(());
-        };
-        self.summary.canary = canary.watch(&mut self.depths, self.monitor)?;
-        if self.summary.canary.as_ref().is_some_and(|report| !report.came_back.is_empty()) {
-            bail!("the canary died again, so the cause is not fixed");
-        }
-        Ok(())
+        Ok(turn(self))
     }
 
     /// The one place where a message becomes replayed.
@@ -140,7 +142,7 @@ impl Sending<'_> {
                 continue;
             }
             if let Some(canary) = &mut self.canary {
-                canary.confirmed(&sent);
+                canary.settled(sent.name.id, Some(&sent));
             }
             self.recorder.confirmed(to, &sent);
             self.summary.sent += 1;

@@ -14,18 +14,23 @@ use std::collections::BTreeMap;
 use anyhow::ensure;
 use foldhash::HashMap;
 use itertools::Itertools;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use crate::archive::Archive;
 use crate::archive::id::RecordId;
+use crate::archive::journal::Journal;
 use crate::archive::record::Record;
 use crate::message::signature::Signature;
+use crate::replay::Linker;
 use crate::search::{Filter, Hit, Moment, Search};
 use common::{Common, Sample};
 pub use field::Field;
 use tally::{MAX_GROUPS, Tally};
 use timeline::Timeline;
+
+/// A job whose retries drop a replay's headers is linked to replays this long before the question.
+const REPLAY_LOOK_BACK: SignedDuration = SignedDuration::from_hours(24);
 
 pub struct Options<'a> {
     /// Without any, messages are grouped by signature.
@@ -49,6 +54,8 @@ pub struct Report {
     pub undecodable: u64,
     pub count: u64,
     pub open: u64,
+    /// How many are replays that died again.
+    pub repeat_deaths: u64,
     pub first: Option<Timestamp>,
     pub last: Option<Timestamp>,
     pub timeline: Timeline,
@@ -97,6 +104,7 @@ pub struct Group {
     pub count: u64,
     pub open: u64,
     pub dismissed: u64,
+    pub repeat_deaths: u64,
     /// The first death of its signature in the whole archive, whatever the filter says.
     pub began: Option<Timestamp>,
     pub first: Timestamp,
@@ -141,22 +149,27 @@ impl Beginnings {
 
 impl Report {
     pub fn build(archive: &Archive, filter: &Filter, options: &Options) -> anyhow::Result<Self> {
-        let search = |filter: &Filter| {
-            let search = Search::new(archive, filter)?.with_progress(options.progress);
-            anyhow::Ok(search.with_message_ids(!options.group_by.is_empty()))
-        };
-        let mut scan = search(filter)?;
-        let new_since = options.new_since.filter(|_| options.group_by.is_empty());
+        // A mistake in the filter comes out before the store is asked.
+        Search::new(archive, filter)?;
+        let journal = Journal::load(archive)?;
         // The other queues may be closed to this user, and are no part of the question.
         let Filter { source, vhost, dlq, .. } = filter.clone();
         let queues = Filter { source, vhost, dlq, ..Filter::default() };
+        let since = filter.since.or(filter.archived_since);
+        let replayed_since = since.and_then(|since| since.0.checked_sub(REPLAY_LOOK_BACK).ok());
+        let mut linker = Linker::new(archive, &journal, replayed_since.unwrap_or(Timestamp::MIN))
+            .within(queues.clone());
+        let message_ids = !options.group_by.is_empty() || linker.needs_message_ids();
+        let search = |filter: &Filter| {
+            let search = Search::new(archive, filter)?.with_progress(options.progress);
+            anyhow::Ok(search.with_journal(&journal).with_message_ids(message_ids))
+        };
+        let new_since = options.new_since.filter(|_| options.group_by.is_empty());
         // A filter of nothing but queues and times can see what came earlier in the same scan.
         let from_the_start = Filter { until: filter.until, ..queues.clone() };
         let one_scan =
             new_since.is_some() && from_the_start == Filter { since: None, ..filter.clone() };
-        if one_scan {
-            scan = search(&from_the_start)?;
-        }
+        let scan = search(if one_scan { &from_the_start } else { filter })?;
 
         let mut tally = Tally::new(options.group_by);
         let mut beginnings = new_since.map(Beginnings::new);
@@ -166,7 +179,7 @@ impl Report {
                 beginnings.add(&hit);
             }
             if filter.since.is_none_or(|since| hit.died_at >= since.0) {
-                tally.add(&hit, record);
+                tally.add(&hit, record, linker.link(&hit).is_some());
                 sample.iter_mut().for_each(|sample| sample.offer(&hit));
             }
         };
@@ -175,6 +188,7 @@ impl Report {
             false => scan.for_each(|hit| take(hit, None))?,
         };
         let mut unreadable = coverage.unreadable;
+        unreadable.extend(linker.unreadable);
         ensure!(
             !tally.overflowed,
             "that makes more than {MAX_GROUPS} groups; narrow the filters, or group by another field"
@@ -205,6 +219,7 @@ impl Report {
             undecodable: coverage.undecodable.max(tally.undecodable),
             count: dlqs.values().map(|dlq| dlq.count).sum(),
             open: dlqs.values().map(|dlq| dlq.open).sum(),
+            repeat_deaths: tally.repeat_deaths(),
             first,
             last,
             timeline,

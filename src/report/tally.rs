@@ -34,6 +34,7 @@ struct Counted {
     first: Timestamp,
     newest: (Timestamp, RecordId),
     dismissed: u64,
+    repeat_deaths: u64,
     /// In order of name.
     dlqs: Vec<DlqCount>,
 }
@@ -51,7 +52,7 @@ impl<'a> Tally<'a> {
         Tally { fields, groups: HashMap::default(), overflowed: false, undecodable: 0 }
     }
 
-    pub fn add(&mut self, hit: &Hit, record: Option<&Record>) {
+    pub fn add(&mut self, hit: &Hit, record: Option<&Record>, is_repeat: bool) {
         let with_body = record.filter(|_| self.fields.iter().any(Field::needs_body));
         let body = with_body.map_or(Ok(None), |record| body::json(&record.message));
         self.undecodable += u64::from(body == Err(DecodeError::Broken));
@@ -76,11 +77,13 @@ impl<'a> Tally<'a> {
             first: hit.died_at,
             newest: (hit.died_at, hit.id),
             dismissed: 0,
+            repeat_deaths: 0,
             dlqs: Vec::new(),
         });
         group.deaths.push(hit.died_at.as_second());
 
         group.dismissed += u64::from(hit.state == State::Dismissed);
+        group.repeat_deaths += u64::from(is_repeat);
         group.first = group.first.min(hit.died_at);
         group.newest = group.newest.max((hit.died_at, hit.id));
         let name = (&place.dlq, &place.vhost);
@@ -103,6 +106,10 @@ impl<'a> Tally<'a> {
     /// Of each group, with its signature.
     pub fn first_deaths(&self) -> impl Iterator<Item = (Option<Signature>, Timestamp)> {
         self.groups.values().map(|group| (group.cause.signature, group.first))
+    }
+
+    pub fn repeat_deaths(&self) -> u64 {
+        self.groups.values().map(|group| group.repeat_deaths).sum()
     }
 
     pub fn len(&self) -> usize {
@@ -181,6 +188,7 @@ impl<'a> Tally<'a> {
                 count: counted.deaths.len() as u64,
                 open: counted.dlqs.iter().map(|part| part.open).sum(),
                 dismissed: counted.dismissed,
+                repeat_deaths: counted.repeat_deaths,
                 began: beginnings.and_then(|all| all.of(counted.cause.signature)),
                 first: counted.first,
                 last: counted.newest.0,

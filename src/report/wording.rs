@@ -50,7 +50,13 @@ impl Report {
                 _ => format!("No cause is new: each also occurred before {since}."),
             }
         });
-        [incomplete, Some(totals), novelty].into_iter().flatten().collect()
+        let repeats = (self.repeat_deaths > 0).then(|| {
+            format!(
+                "Among them: {}, of messages that had been replayed.",
+                counted(self.repeat_deaths, "repeat death")
+            )
+        });
+        [incomplete, Some(totals), repeats, novelty].into_iter().flatten().collect()
     }
 
     /// What the limit left out, if anything.

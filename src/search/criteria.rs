@@ -35,6 +35,8 @@ pub struct Criteria {
     pub acts: Vec<ActId>,
     /// The filters that need the message itself.
     pub content: Option<ContentTest>,
+    /// See [`super::Search::in_daemon`].
+    pub is_in_daemon: bool,
 }
 
 impl Criteria {
@@ -60,6 +62,7 @@ impl Criteria {
             ids: filter.id.clone(),
             acts: filter.act.clone(),
             content: ContentTest::new(filter)?,
+            is_in_daemon: false,
         })
     }
 

@@ -70,6 +70,9 @@ impl Part {
             }
             match passed.last() {
                 Some(Some(false)) => builder.pass_over(batch, record),
+                _ if record.uninterpreted && criteria.is_in_daemon => {
+                    builder.pass_over(batch, record)
+                }
                 _ => builder.push(batch, record),
             }
         })?;
@@ -212,6 +215,7 @@ impl<'a> Examiner<'a> {
                 size: row.size,
                 uninterpreted: row.uninterpreted,
                 state: self.state(id),
+                links: row.links.clone(),
                 uncertainty: self.uncertain.of(id),
                 later_copies: self.folded.later_copies(id).into(),
                 batch_sequence: member.first_sequence,

@@ -9,6 +9,7 @@ use crate::archive::id::RecordId;
 use crate::archive::index::{Block, Cause};
 use crate::archive::journal::State;
 use crate::archive::keys::BatchKey;
+use crate::message::lineage::Links;
 
 /// It describes the first copy, and serializes as a line of `search --json`.
 #[derive(Clone, Debug)]
@@ -23,6 +24,7 @@ pub struct Hit {
     pub size: u64,
     pub uninterpreted: bool,
     pub state: State,
+    pub links: Option<Box<Links<RecordId>>>,
     /// Set only by a search [to act on](super::Search::to_act_on).
     pub uncertainty: Option<super::Uncertainty>,
     pub(super) later_copies: Box<[RecordId]>,

@@ -106,6 +106,18 @@ impl<'a> Search<'a> {
         Search { journal: Some(journal), is_for_acting: true, ..self }
     }
 
+    /// Takes the states from `journal`, instead of loading it again.
+    pub fn with_journal(self, journal: &'a Journal) -> Self {
+        Search { journal: Some(journal), ..self }
+    }
+
+    /// Interprets no record that was stored uninterpreted, since that may be what crashed the daemon.
+    /// Unless an index has it, such a record seems to have died in 1970.
+    pub fn in_daemon(mut self, is_in_daemon: bool) -> Self {
+        self.criteria.is_in_daemon = is_in_daemon;
+        self
+    }
+
     /// An error once there is no point in going on.
     fn check_running(&self) -> Result<(), ReadError> {
         let failure = self.criteria.content.as_ref().and_then(|test| test.failure());

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::{Hit, Order};
 use crate::archive::id::{BatchName, RecordId};
 use crate::archive::journal::State;
+use crate::message::lineage::Links;
 
 /// About 12 MB. Tests take the same path with a few hits.
 pub const RUN_HITS: usize = if cfg!(test) { 10 } else { 64 << 10 };
@@ -45,6 +46,7 @@ struct Row {
     uninterpreted: bool,
     state: State,
     later_copies: Box<[RecordId]>,
+    links: Option<Box<Links<RecordId>>>,
 }
 
 impl Sorter {
@@ -117,10 +119,12 @@ impl Spill {
             });
             self.patterns.len() - 1
         });
-        let Hit { id, died_at, message_id, size, uninterpreted, state, later_copies, .. } = hit;
+        let Hit {
+            id, died_at, message_id, size, uninterpreted, state, later_copies, links, ..
+        } = hit;
         let line = id.line;
         let died_at = died_at.as_second();
-        Row { pattern, line, died_at, message_id, size, uninterpreted, state, later_copies }
+        Row { pattern, line, died_at, message_id, size, uninterpreted, state, later_copies, links }
     }
 
     fn read(&self, page: Range<u64>) -> io::Result<Vec<Hit>> {
@@ -137,11 +141,22 @@ impl Spill {
                 uninterpreted,
                 state,
                 later_copies,
+                links,
             } = row;
             let pattern = self.patterns[pattern].clone();
             let id = RecordId { line, ..pattern.id };
             let died_at = Timestamp::from_second(died_at).unwrap_or_default();
-            Hit { id, died_at, message_id, size, uninterpreted, state, later_copies, ..pattern }
+            Hit {
+                id,
+                died_at,
+                message_id,
+                size,
+                uninterpreted,
+                state,
+                later_copies,
+                links,
+                ..pattern
+            }
         };
         Ok(rows.into_iter().map(hit).collect())
     }
@@ -182,6 +197,8 @@ mod tests {
                 reason: None,
                 signature: None,
                 message_type: None,
+                exception: None,
+                is_exception_class: false,
                 description,
             })
         });
@@ -198,6 +215,9 @@ mod tests {
                 uninterpreted: rng.bool(),
                 state: rng.choice([State::Open, State::Replayed, State::Dismissed]).unwrap(),
                 later_copies: vec![id; rng.usize(..3)].into(),
+                links: rng
+                    .bool()
+                    .then(|| Links { previous: Some(id), replays: line, job: None }.into()),
                 uncertainty: None,
                 batch_sequence: 1,
                 indexed_in: None,

@@ -17,6 +17,7 @@ use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 
 use crossbeam_channel::Sender;
 
+use crate::archive::Archive;
 use crate::config::Config;
 use crate::drain::{Daemon, Notice, Source};
 use alerts::Alerts;
@@ -43,6 +44,11 @@ impl Service {
     pub fn new(config: &Config) -> anyhow::Result<Self> {
         let service = SharedStatus::default();
         Ok(Service { alerts: Alerts::start(config, &service)?, service, indexes: OnceLock::new() })
+    }
+
+    /// Starts the alerts that go by what is in the archive.
+    pub fn watch_causes(&self, config: &Config, archive: &Archive) -> anyhow::Result<()> {
+        self.alerts.judge_causes(config, archive, &self.service)
     }
 
     /// It runs on the daemon's thread, and does no I/O.

@@ -1,7 +1,9 @@
 //! The calls that plan, confirm and cancel a replay or a dismissal.
 
 use std::collections::VecDeque;
+use std::num::NonZeroU64;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -11,7 +13,9 @@ use super::http::{Answer, Query, Refusal, Reply};
 use crate::archive::Archive;
 use crate::archive::journal::{ActId, Journal, local_user};
 use crate::config::Config;
-use crate::replay::{Dismissal, Options, Pending, Replayer, Route, Scope, Work, check_note};
+use crate::replay::{
+    Dismissal, FRESH_RETRIES, Options, Pending, Replayer, Route, Scope, Work, check_note,
+};
 use crate::search::{Filter, Search};
 use crate::source::Target;
 
@@ -28,6 +32,9 @@ pub struct PlanRequest {
     #[serde(default)]
     again: bool,
     rate: Option<f64>,
+    canary: Option<NonZeroU64>,
+    /// In seconds.
+    canary_wait: Option<u32>,
     note: Option<String>,
     /// The replays that this one continues. It leaves out what they sent, even with `again`.
     #[serde(default)]
@@ -95,7 +102,8 @@ impl Actions {
         mut filter: Filter,
         request: PlanRequest,
     ) -> Result<Value, Refusal> {
-        let PlanRequest { to_queue, again, rate, note, continues, .. } = request.clone();
+        let PlanRequest { to_queue, again, rate, canary, canary_wait, note, continues, .. } =
+            request.clone();
         let name = to_queue.clone().unwrap_or_default();
         let target = to_queue.map_or(Target::Origin, Target::Queue);
         let advice = "name the queue, in up to 255 bytes";
@@ -103,9 +111,13 @@ impl Actions {
         if again && !continues.is_empty() {
             filter = left_by(archive, &continues, filter)?;
         }
-        let options = Options { target, again, rate, note, ..Options::default() };
-        let plan =
+        let mut options = Options { target, again, rate, canary, note, ..Options::default() };
+        options.canary_wait =
+            canary_wait.map_or(options.canary_wait, |it| Duration::from_secs(it.into()));
+        let mut plan =
             Replayer::new(&self.config, archive.clone())?.plan(&filter, options, |_, _| ())?;
+        // The page takes a warning to forbid the replay, and gives this advice beside the canary.
+        plan.warning.take_if(|warning| warning == FRESH_RETRIES);
         let refusals = Vec::from_iter(plan.routes.iter().map(refusal));
         let mut reply = json!({"replay": plan, "refusals": refusals});
         if refusals.is_empty() || refusals.contains(&None) {

@@ -7,6 +7,7 @@ use serde_json::json;
 use super::http::{Answer, Query, Refusal, Reply};
 use crate::archive::Archive;
 use crate::archive::journal::{ActFilter, Journal};
+use crate::replay::history::History;
 use crate::search::{Filter, Moment, Search};
 
 const MAX_ACTS: usize = 500;
@@ -22,11 +23,9 @@ pub fn list(archive: &Archive, mut query: Query) -> Answer {
     let filter = ActFilter { since, until, ids, by: query.take_all("by") };
     let journal = Journal::load(archive)?;
     let acts = Vec::from_iter(journal.acts().rev().filter(|act| filter.admits(act)));
-    Reply::json(&json!({
-        "total": acts.len(),
-        "acts": Vec::from_iter(acts.iter().take(MAX_ACTS).map(|act| act.overview())),
-        "unreadable": Vec::from_iter(journal.unreadable.iter().map(ToString::to_string)),
-    }))
+    let History { entries, unreadable } =
+        History::of(archive, &journal, &acts[..acts.len().min(MAX_ACTS)]);
+    Reply::json(&json!({"total": acts.len(), "acts": entries, "unreadable": unreadable}))
 }
 
 /// The words for each signature of `filter`. The journal has none, since a cause can be private.

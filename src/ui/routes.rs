@@ -100,7 +100,7 @@ impl Routes {
                 let dlqs = query.take_all("dlq");
                 broker::describe(&self.config, vhosts.into_iter().zip(dlqs))
             }
-            "history" => history::list(archive, query),
+            "history" => self.scan(|| history::list(archive, query)),
             "causes" => self.scan(|| history::causes(archive, &query.filter()?)),
             "progress" => self.actions.progress(&query.require::<String>("ticket")?),
             _ => Err(not_found()),

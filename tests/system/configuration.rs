@@ -32,6 +32,14 @@ fn both_examples_load_and_the_full_one_shows_the_real_defaults() {
         (sizes, times, drain.delivery_limit, config.archive.checksums, config.replay.clone())
     };
     assert_eq!(defaults(&minimal), defaults(&full));
+    let quiet = |config: &Config| (config.alerts.quiet_after, config.alerts.retry_grace);
+    assert_eq!(quiet(&minimal), quiet(&full));
+    let least = load(&format!("{GOOD}[retry.gateway]\norigin_queues = 'a'\nafter = '1s'"));
+    let limits = |config: &Config| {
+        let rule = &config.retry.0["gateway"];
+        (rule.max_age, rule.canary_wait, rule.rate)
+    };
+    assert_eq!(limits(&least), limits(&full));
     assert_eq!(full.broker().unwrap().urls.len(), 2);
     let times =
         |config: &Config| (config.sqs["main"].visibility_timeout, config.sqs["main"].empty_after);
@@ -61,6 +69,7 @@ fn a_file_as_people_save_and_type_it_means_the_same() {
 
 #[test]
 fn a_bad_configuration_exits_78_and_names_the_key_and_the_mend() {
+    const RULE: &str = "[retry.a]\norigin_queues = 'a'\n";
     let cases = [
         (GOOD.replace("queues", "queue"), ["unknown key `queue`", "`queues`"]),
         (format!("{GOOD}[drian]"), ["unknown key `drian`", "`drain`"]),
@@ -92,6 +101,20 @@ fn a_bad_configuration_exits_78_and_names_the_key_and_the_mend() {
             ["archive.storage_class", "STANDARD_IA"],
         ),
         (format!("environment = \"../x\"\n{GOOD}"), ["environment", "letters"]),
+        (
+            format!("{GOOD}[retry]\norigin_queues = ['a']"),
+            ["retry.origin_queues", "[retry.gateway]"],
+        ),
+        (format!("{GOOD}{RULE}"), ["retry.a", "`after` is missing"]),
+        (format!("{GOOD}{RULE}after = ['5']"), ["retry.a.after", "with its unit"]),
+        (format!("{GOOD}{RULE}after = ['2d']"), ["retry.a.after", "raise max_age"]),
+        (
+            format!("{GOOD}{RULE}after = '5m'\nexceptions = []"),
+            ["retry.a.exceptions", "at least one"],
+        ),
+        (format!("{GOOD}{RULE}after = '5m'\nreasons = 'nack'"), ["retry.a.reasons", "rejected"]),
+        (format!("{GOOD}{RULE}after = '5m'\nrate = 0"), ["retry.a.rate", "0.001 or more"]),
+        (format!("{GOOD}[console]\nurl = 'http://a/#token=hunter2'"), ["console.url", "no token"]),
         ("[archive]\nurl = \"dir\"".to_owned(), ["[broker] is missing", "add it"]),
         (String::new(), ["[archive] is missing", "add it"]),
     ];

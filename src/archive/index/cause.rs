@@ -15,9 +15,19 @@ pub struct Cause {
     pub description: String,
     /// Also text from a message.
     pub message_type: Option<String>,
+    /// See [`Cause::exception_in`].
+    pub exception: Option<String>,
+    /// The exception is named like a class, and so is fit for logs and alerts.
+    pub is_exception_class: bool,
 }
 
 impl Cause {
+    /// The type of the exception, for retry rules to match. It can be any text from a message.
+    pub fn exception_in(diagnosis: &Diagnosis) -> Option<String> {
+        let exception = &diagnosis.failure.exception;
+        exception.class.clone().or_else(|| exception.stated_type.clone())
+    }
+
     pub fn of(record: &Record, diagnosis: &Diagnosis) -> Self {
         Cause {
             place: (*record.place).clone(),
@@ -25,6 +35,8 @@ impl Cause {
             reason: diagnosis.reason.as_deref().map(str::to_owned),
             signature: diagnosis.signature,
             message_type: diagnosis.message_type(),
+            exception: Cause::exception_in(diagnosis),
+            is_exception_class: diagnosis.failure.exception.class.is_some(),
             description: match diagnosis.signature {
                 Some(_) => diagnosis.cause(&record.message.body),
                 None => "unreadable properties".to_owned(),

@@ -8,9 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use super::Cause;
 use super::section::{Section, put, take};
+use crate::archive::id::RecordId;
 use crate::archive::record::{Place, Record};
 use crate::message::SourceKind;
 use crate::message::diagnosis::Diagnosis;
+use crate::message::lineage::Links;
 use crate::message::signature::Signature;
 
 #[derive(Serialize, Deserialize)]
@@ -22,6 +24,7 @@ pub struct Row<'a> {
     pub size: u64,
     pub uninterpreted: bool,
     pub message_id: Option<&'a str>,
+    pub links: Option<Box<Links<RecordId>>>,
 }
 
 pub struct Summary<'a> {
@@ -39,6 +42,8 @@ struct StoredCause<'a> {
     signature: Option<[u8; 5]>,
     description: &'a str,
     message_type: Option<&'a str>,
+    exception: Option<&'a str>,
+    is_exception_class: bool,
 }
 
 #[derive(Default)]
@@ -59,6 +64,7 @@ impl SummaryBuilder {
             size: record.message.body.size(),
             uninterpreted: record.uninterpreted,
             message_id: message_id.as_deref(),
+            links: Links::of(&record.message, diagnosis).map(Box::new),
         };
         put(&mut self.rows, &row);
         died_at
@@ -68,7 +74,14 @@ impl SummaryBuilder {
         if self.causes.is_empty() {
             self.cause(record, &Diagnosis::default());
         }
-        let row = Row { cause: 0, died_at: 0, size: 0, uninterpreted: false, message_id: None };
+        let row = Row {
+            cause: 0,
+            died_at: 0,
+            size: 0,
+            uninterpreted: false,
+            message_id: None,
+            links: None,
+        };
         put(&mut self.rows, &row);
     }
 
@@ -116,6 +129,8 @@ impl<'a> StoredCause<'a> {
             signature: cause.signature.map(|signature| signature.0),
             description: &cause.description,
             message_type: cause.message_type.as_deref(),
+            exception: cause.exception.as_deref(),
+            is_exception_class: cause.is_exception_class,
         }
     }
 
@@ -127,6 +142,8 @@ impl<'a> StoredCause<'a> {
             signature: self.signature.map(Signature),
             description: self.description.to_owned(),
             message_type: self.message_type.map(str::to_owned),
+            exception: self.exception.map(str::to_owned),
+            is_exception_class: self.is_exception_class,
         }
     }
 }

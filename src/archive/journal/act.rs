@@ -96,6 +96,9 @@ pub struct Act {
     pub owner: Option<Owner>,
     /// What it did. A replay lists only what the broker confirmed.
     pub parts: Vec<Part>,
+    /// Only for `replay --copy`: what it sent. Every release takes what is in `parts` as replayed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copied: Option<Vec<Part>>,
     /// The ids of each message that was stored more than once, so that its state outlives a copy.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub copies: Vec<Vec<RecordId>>,
@@ -127,6 +130,8 @@ pub enum Status {
 pub struct Overview<'a> {
     pub id: ActId,
     pub kind: Kind,
+    /// It is a replay that sent copies, and changed no state.
+    pub copy: bool,
     pub by: &'a str,
     pub at: Timestamp,
     pub ended_at: Option<Timestamp>,
@@ -153,13 +158,14 @@ impl Act {
     }
 
     pub fn overview(&self) -> Overview<'_> {
-        let sent = self
-            .parts
+        let parts = self.copied.as_ref().unwrap_or(&self.parts);
+        let sent = parts
             .iter()
             .filter_map(|part| Some(Delivered(part.to.clone()?, part.ids.len(), part.topic)));
         Overview {
             id: self.id,
             kind: self.kind,
+            copy: self.copied.is_some(),
             by: &self.by,
             at: self.at,
             ended_at: self.ended_at,
@@ -167,7 +173,7 @@ impl Act {
             selection: &self.selection,
             note: self.note.as_deref(),
             planned: self.planned,
-            done: self.parts.iter().map(|part| part.ids.len()).sum(),
+            done: parts.iter().map(|part| part.ids.len()).sum(),
             failed: self.failed,
             not_sent: &self.not_sent,
             stopped: self.stopped.as_deref(),

@@ -26,6 +26,7 @@ impl Journal {
             claim: IdSet::default(),
             owner: None,
             parts: Vec::new(),
+            copied: None,
             copies: Vec::new(),
             failed: 0,
             not_sent: Vec::new(),

@@ -52,6 +52,9 @@ pub struct Arguments {
     #[arg(long, group = "target", help_heading = WHERE)]
     to_original_exchange: bool,
 
+    /// Send copies to --to-queue, also on another environment's broker, and change no message's state
+    #[arg(long, requires = "to_queue", conflicts_with_all = ["again", "canary", "to_exchange", "to_original_exchange"], help_heading = WHERE)]
+    copy: bool,
     /// Send to the original topic even if other groups than the one that failed read it
     #[arg(long, help_heading = WHERE)]
     all_consumers: bool,
@@ -72,7 +75,7 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE", help_heading = WHICH)]
     schema: Option<PathBuf>,
 
-    /// Send N first, and go on only if none of them dies again
+    /// Send N first, some of each cause, and stop each cause whose messages die again
     #[arg(long, value_name = "N", help_heading = PACE)]
     canary: Option<NonZeroU64>,
     /// How long to watch the canary [default: 60s]
@@ -127,6 +130,8 @@ impl Arguments {
                 _ if self.to_original_exchange => Target::OriginalExchange,
                 _ => Target::Origin,
             },
+            copy: self.copy,
+            retry: None,
             again: self.again,
             force: self.force,
             all_consumers: self.all_consumers,

@@ -2,28 +2,28 @@
 
 use indicatif::HumanCount;
 
-use super::text::{messages, went};
+use super::text::{cause, messages, went};
 use super::{judge, show};
 use crate::archive::Archive;
-use crate::archive::journal::{ActFilter, Ending, Journal, Kind, Overview, Status, Unsent};
+use crate::archive::journal::{ActFilter, Ending, Journal, Kind, Status, Unsent};
 use crate::cli::Outcome;
 use crate::cli::terminal::complain;
+use crate::replay::history::{Entry, History};
 
 pub fn list(archive: &Archive, filter: &ActFilter, json: bool) -> anyhow::Result<Outcome> {
     let journal = Journal::load(archive)?;
-    let mut listed = 0;
-    for act in journal.acts().filter(|act| filter.admits(act)).map(|act| act.overview()) {
-        show(json, &act, describe(&act));
-        listed += 1;
-    }
-    journal.unreadable.iter().for_each(complain);
-    Ok(judge(listed, journal.unreadable.is_empty()))
+    let acts = Vec::from_iter(journal.acts().filter(|act| filter.admits(act)));
+    let History { entries, unreadable } = History::of(archive, &journal, &acts);
+    entries.iter().for_each(|entry| show(json, entry, describe(entry)));
+    unreadable.iter().for_each(complain);
+    Ok(judge(entries.len() as u64, unreadable.is_empty()))
 }
 
-fn describe(act: &Overview) -> Vec<String> {
+fn describe(Entry { act, came_back, came_back_as }: &Entry) -> Vec<String> {
+    let verb = if act.copy { "copied" } else { "replayed" };
     let done = match act.kind {
-        Kind::Replay if act.done == act.planned => format!("replayed {}", messages(act.done)),
-        Kind::Replay => format!("replayed {} of {}", HumanCount(act.done), messages(act.planned)),
+        Kind::Replay if act.done == act.planned => format!("{verb} {}", messages(act.done)),
+        Kind::Replay => format!("{verb} {} of {}", HumanCount(act.done), messages(act.planned)),
         Kind::Dismiss => format!("dismissed {}", messages(act.done)),
         Kind::Reopen => format!("reopened {}", messages(act.done)),
     };
@@ -34,11 +34,19 @@ fn describe(act: &Overview) -> Vec<String> {
         Status::Ended(Ending::Stopped) => " (stopped)",
         Status::Ended(_) => "",
     };
+    let back = if *came_back > 0 {
+        format!(", {} came back", HumanCount(*came_back))
+    } else {
+        String::new()
+    };
     let mut lines = vec![
-        format!("{:.0}  {}  {} {done}{status}", act.at, act.id, act.by),
+        format!("{:.0}  {}  {} {done}{status}{back}", act.at, act.id, act.by),
         format!("    selection: {}", act.selection),
     ];
     lines.extend(act.destinations.iter().map(went));
+    lines.extend(came_back_as.iter().map(|it| {
+        format!("    {} came back as {}", HumanCount(it.messages), cause(it.signature, &it.cause))
+    }));
     // An act of 0.1.0 has only the number.
     lines.extend(
         (act.failed > 0 && act.not_sent.is_empty())

@@ -2,7 +2,7 @@
 
 mod arguments;
 mod history;
-mod text;
+pub mod text;
 
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
@@ -40,11 +40,11 @@ pub fn execute(config: &Config, arguments: &Arguments) -> anyhow::Result<Outcome
         plan.unreadable.iter().for_each(complain);
         return Ok(judge(plan.matched, plan.unreadable.is_empty()));
     }
-    let again = options.again;
+    let repeating = options.again.then_some("--again").or(options.copy.then_some("--copy"));
     let plan = while_reading(|bar| replayer.plan_to_run(filter, options, bar))?;
     warn_of_undecodable(plan.undecodable);
-    let summary = run_watched(&replayer, &plan)?;
-    show(arguments.json, &summary, text::summary(&summary, again));
+    let summary = run_watched(&replayer, &plan, &mut stop_signals()?)?;
+    show(arguments.json, &summary, text::summary(&summary, repeating));
     summary.unreadable.iter().chain(&summary.stopped).for_each(complain);
     Ok(judge(plan.matched, summary.complete))
 }
@@ -79,11 +79,16 @@ pub fn show(json: bool, value: &impl serde::Serialize, lines: Vec<String>) {
     };
 }
 
-fn run_watched(replayer: &Replayer, plan: &Plan) -> anyhow::Result<Summary> {
-    let mut signals = Signals::new([SIGINT, SIGTERM])?;
-    if !ignores_hangup() {
-        signals.add_signal(SIGHUP)?;
-    }
+/// From now on they no longer end the process.
+pub fn stop_signals() -> io::Result<Signals> {
+    Signals::new([SIGINT, SIGTERM].into_iter().chain((!ignores_hangup()).then_some(SIGHUP)))
+}
+
+pub fn run_watched(
+    replayer: &Replayer,
+    plan: &Plan,
+    signals: &mut Signals,
+) -> anyhow::Result<Summary> {
     let monitor = Monitor::default();
     let bar = progress_bar("messages");
     let (finished, result) = crossbeam_channel::bounded(1);

@@ -7,6 +7,7 @@ use itertools::Itertools;
 use crate::archive::journal::Delivered;
 use crate::cli::terminal::count;
 use crate::message::SourceKind;
+use crate::message::signature::Signature;
 use crate::replay::{Name, NotSentGroups, Plan, Progress, Reason, Route, Summary, WINDOW};
 
 const MAX_NAMED: usize = 10;
@@ -113,7 +114,8 @@ pub fn status(progress: &Progress) -> String {
     failed.iter().chain(&waiting).map(|part| format!("· {part}")).join(" ")
 }
 
-pub fn summary(summary: &Summary, again: bool) -> Vec<String> {
+/// `repeating` is the option, if any, with which a rerun sends the same messages again.
+pub fn summary(summary: &Summary, repeating: Option<&str>) -> Vec<String> {
     if summary.planned + summary.skipped.messages() == 0 {
         return vec![NO_MATCH.to_owned()];
     }
@@ -121,7 +123,17 @@ pub fn summary(summary: &Summary, again: bool) -> Vec<String> {
     lines.extend(not_sent_lines("Failed to send", &summary.failed));
     if let Some(canary) = &summary.canary {
         lines.push(format!("Canary: {}.", canary.verdict));
+        let causes = canary.causes.iter().map(|it| {
+            let [sent, came_back] = [it.sent, it.came_back].map(HumanCount);
+            let stopped = if it.stopped.is_some() { ", stopped" } else { "" };
+            format!(
+                "    {}: {sent} sent, {came_back} came back{stopped}",
+                cause(it.signature, &it.cause)
+            )
+        });
+        lines.extend(abridged(causes, canary.causes.len() as u64, "    "));
         lines.extend(canary.caveat.map(|caveat| format!("warning: {caveat}")));
+        lines.extend((!canary.came_back.is_empty()).then(|| "Came back as:".to_owned()));
         let ids = canary.came_back.iter().map(|id| format!("    {id}"));
         lines.extend(abridged(ids, canary.came_back.len() as u64, "    "));
     }
@@ -130,7 +142,8 @@ pub fn summary(summary: &Summary, again: bool) -> Vec<String> {
     let seconds = summary.seconds;
     lines.push(match summary.act {
         Some(act) if summary.sent > 0 => {
-            format!("Sent {sent} ({size}) in {seconds:.1} s, as replay {act}:")
+            let kind = if repeating == Some("--copy") { "copy" } else { "replay" };
+            format!("Sent {sent} ({size}) in {seconds:.1} s, as {kind} {act}:")
         }
         _ if has(&summary.failed, Reason::Unconfirmed) => "Nothing was confirmed.".to_owned(),
         _ => "Nothing was sent.".to_owned(),
@@ -139,15 +152,20 @@ pub fn summary(summary: &Summary, again: bool) -> Vec<String> {
     if summary.remaining > 0 {
         let how = if summary.cancelled { "Cancelled" } else { "Stopped" };
         let left = summary.remaining;
-        let rerun = if again { "" } else { " A rerun sends those that are still open." };
+        let rerun =
+            if repeating.is_some() { "" } else { " A rerun sends those that are still open." };
         lines.push(format!("{how} with {} to go.{rerun}", messages(left)));
     }
     let is_partial = summary.remaining + summary.failed.messages() > 0
         || has(&summary.skipped, Reason::OverLimit);
-    if again && is_partial && summary.sent > 0 {
-        lines.push("With --again, a rerun starts over and repeats what was just sent.".to_owned());
+    if let Some(option) = repeating.filter(|_| is_partial && summary.sent > 0) {
+        lines.push(format!("With {option}, a rerun starts over and repeats what was just sent."));
     }
     lines
+}
+
+pub fn cause(signature: Option<Signature>, description: &str) -> String {
+    signature.map_or(description.to_owned(), |signature| format!("{signature} ({description})"))
 }
 
 fn has(groups: &NotSentGroups, reason: Reason) -> bool {

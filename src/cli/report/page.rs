@@ -55,6 +55,8 @@ fn particulars(group: &Group) -> [String; 3] {
         group.signature.map(|signature| format!("signature {}", style(signature).cyan())),
         Some(format!("sample {}", group.sample_id)),
         (group.open < group.count).then(|| format!("{} open", HumanCount(group.open))),
+        (group.repeat_deaths > 0)
+            .then(|| format!("{} died after a replay", HumanCount(group.repeat_deaths))),
     ];
     let bars = style(sparkline(&group.counts)).yellow();
     [

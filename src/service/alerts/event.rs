@@ -15,6 +15,10 @@ const MAX_LINES: usize = 10;
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     NewSignature,
+    Recurred,
+    Spike,
+    ReplayCameBack,
+    RetryGaveUp,
     DrainStuck,
     DrainRecovered,
     MessageHeld,
@@ -36,6 +40,35 @@ pub struct Event {
     /// Messages archived, waiting, held or missed.
     pub count: Option<u64>,
     pub command: String,
+    /// Its page in the console.
+    pub url: Option<String>,
+    #[serde(flatten)]
+    pub gave_up: Option<GaveUp>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct GaveUp {
+    pub rule: String,
+    pub why: Why,
+}
+
+/// Why messages that a retry rule covers need a person.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Why {
+    TriesUsed,
+    NotSent,
+    Overdue,
+}
+
+impl Why {
+    fn in_words(self) -> &'static str {
+        match self {
+            Why::TriesUsed => "they died after every try",
+            Why::NotSent => "they are due, but `retry` holds them back or does not run",
+            Why::Overdue => "they are still open after the time for all tries",
+        }
+    }
 }
 
 impl Event {
@@ -47,8 +80,9 @@ impl Event {
     pub fn log(&self) {
         let Event { vhost, dlq, origin_queue, reason, exception_type, count, command, .. } = self;
         let signature = self.signature.map(|signature| signature.to_string());
-        match self.event {
-            Kind::NewSignature => tracing::warn!(
+        let (rule, why) = self.gave_up.as_ref().map(|it| (&it.rule, it.why.in_words())).unzip();
+        let warn = |message: &str| {
+            tracing::warn!(
                 vhost,
                 dlq,
                 origin_queue,
@@ -56,9 +90,18 @@ impl Event {
                 exception_type,
                 signature,
                 count,
+                rule,
+                why,
                 command,
-                "new failure signature"
-            ),
+                "{message}"
+            )
+        };
+        match self.event {
+            Kind::NewSignature => warn("new failure signature"),
+            Kind::Recurred => warn("a failure has recurred"),
+            Kind::Spike => warn("a failure is far above its usual rate"),
+            Kind::ReplayCameBack => warn("replayed messages died again"),
+            Kind::RetryGaveUp => warn("a retry rule leaves messages open"),
             Kind::DrainStuck => {
                 tracing::warn!(vhost, dlq, reason, count, command, "drain is stuck")
             }
@@ -77,14 +120,20 @@ impl Event {
             if self.dlq.is_empty() { within } else { format!("{} in {within}", code(&self.dlq)) };
         let count = self.count.unwrap_or_default();
         let reason = self.reason.as_deref();
+        let origin = self.origin_queue.as_deref().map(|queue| format!("from {}", code(queue)));
+        let cause = [reason, self.exception_type.as_deref()].into_iter().flatten().map(code);
+        let details = [format!("count {count}")].into_iter().chain(origin).chain(cause).join(", ");
         let sentence = match self.event {
-            Kind::NewSignature => {
-                let origin =
-                    self.origin_queue.as_deref().map(|queue| format!("from {}", code(queue)));
-                let cause =
-                    [reason, self.exception_type.as_deref()].into_iter().flatten().map(code);
-                let details = [format!("count {count}")].into_iter().chain(origin).chain(cause);
-                format!("New failure in {place}: {}", details.format(", "))
+            Kind::NewSignature => format!("New failure in {place}: {details}"),
+            Kind::Recurred => format!("Failing again after a quiet time in {place}: {details}"),
+            Kind::Spike => format!("Failing far more than usual in {place}: {details}"),
+            Kind::ReplayCameBack => format!("Replayed messages died again in {place}: {details}"),
+            Kind::RetryGaveUp => {
+                let why = self
+                    .gave_up
+                    .iter()
+                    .map(|it| format!("; rule {}: {}", code(&it.rule), it.why.in_words()));
+                format!("Retry gave up in {place}: {details}{}", why.format(""))
             }
             Kind::DrainStuck => format!("Stuck: {place}: {}", reason.unwrap_or_default()),
             Kind::MessagesMissed => {
@@ -95,7 +144,8 @@ impl Event {
                 format!("The store refuses {count} of the messages in {place}; they are kept")
             }
         };
-        format!("{sentence}\n{}", code(&self.command))
+        let link = self.url.iter().map(|url| format!(" <{url}|Open in the console>"));
+        format!("{sentence}\n{}{}", code(&self.command), link.format(""))
     }
 }
 

@@ -9,7 +9,7 @@ use crate::state_file;
 
 const FILE: &str = "signatures.json";
 /// Beyond this, the half that was seen longest ago is forgotten.
-const MAX_SIGNATURES: usize = 20_000;
+pub const MAX_SIGNATURES: usize = 20_000;
 
 /// A signature in one DLQ.
 pub type Key = u64;
@@ -28,9 +28,7 @@ struct Seen {
 
 pub enum Novelty {
     New,
-    /// Its alert has not gone out yet.
-    Pending,
-    Announced,
+    Known,
 }
 
 pub fn key(vhost: &str, dlq: &str, signature: Signature) -> Key {
@@ -50,7 +48,7 @@ impl Known {
         self.clock += 1;
         if let Some(seen) = self.seen.get_mut(&key) {
             seen.last_at = self.clock;
-            return if seen.announced { Novelty::Announced } else { Novelty::Pending };
+            return Novelty::Known;
         }
         if self.seen.len() >= MAX_SIGNATURES {
             let mut times: Vec<_> = self.seen.values().map(|seen| seen.last_at).collect();

@@ -1,32 +1,43 @@
-//! Tells people of new failures and stuck queues: in the log, and through webhooks.
+//! Tells people of failures and stuck queues: in the log, and through webhooks.
 //!
 //! The daemon's thread only adds to lists in memory, so no webhook can slow the drain.
 
+mod causes;
 mod event;
 mod known;
 mod outbox;
+mod rate;
+mod recall;
+mod review;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use crossbeam_channel::{Receiver, Sender};
 use ureq::tls::RootCerts;
+use url::Url;
 
 use super::health::Trouble;
 use super::status::{ServiceStatus, SharedStatus};
+use crate::archive::Archive;
 use crate::archive::record::Place;
 
 use crate::config::{Config, Webhook};
-use crate::drain::{Cause, Notice, Wait};
+use crate::drain::{Notice, Wait};
 use crate::message::SourceKind;
+use crate::message::signature::Signature;
 use crate::{http, shell};
+use causes::{Causes, News};
 use event::{Event, Kind};
-use known::{Known, Novelty};
+use known::Known;
 use outbox::Outbox;
 
 const LOG_INTERVAL: Duration = Duration::from_secs(1);
 const POST_TIMEOUT: Duration = Duration::from_secs(10);
 const CLOSE_PATIENCE: Duration = Duration::from_secs(3);
+/// While the store keeps the causes from being judged, further ones are dropped beyond this many.
+const MAX_UNJUDGED: usize = 10_000;
 
 pub struct Alerts {
     config_file: String,
@@ -34,6 +45,8 @@ pub struct Alerts {
     log: Outbox,
     webhooks: Vec<(Webhook, Outbox)>,
     known: Mutex<Known>,
+    console: Option<Url>,
+    news: (Sender<News>, Receiver<News>),
     started_at: Instant,
 }
 
@@ -52,6 +65,8 @@ impl Alerts {
                 .map(|hook| (hook, Outbox::default()))
                 .collect(),
             known: Known::load(&config.spool_dir()?).into(),
+            console: config.console.url.clone(),
+            news: crossbeam_channel::unbounded(),
             started_at: Instant::now(),
         });
         let for_log = alerts.clone();
@@ -66,10 +81,29 @@ impl Alerts {
         Ok(alerts)
     }
 
+    /// Until then, the causes of archived messages only pile up.
+    pub fn judge_causes(
+        self: &Arc<Self>,
+        config: &Config,
+        archive: &Archive,
+        service: &SharedStatus,
+    ) -> anyhow::Result<()> {
+        let causes = Causes::new(config, archive, self.clone())?;
+        let (news, shared) = (self.news.1.clone(), service.clone());
+        Ok(service.spawn("causes", move || causes.run(&news, &shared))?)
+    }
+
     pub fn observe(&self, notice: &Notice) {
         match *notice {
-            Notice::Archived { place, causes, .. } => {
-                causes.iter().for_each(|cause| self.archived(place, cause));
+            Notice::Archived { place, key, causes, .. } => {
+                let news = &self.news.0;
+                for cause in causes.iter().take_while(|_| news.len() < MAX_UNJUDGED) {
+                    let _ = news.send(News::Archived(
+                        place.clone(),
+                        key.name.time(),
+                        cause.clone().into(),
+                    ));
+                }
             }
             Notice::Held { place: Place { source, vhost, dlq, .. }, .. } => {
                 self.add_up(&Event {
@@ -91,8 +125,17 @@ impl Alerts {
 
     /// Adds its count to a like event that is waiting, or else queues it.
     fn add_up(&self, event: &Event) {
-        for outbox in self.webhooks_for(event).filter(|outbox| !outbox.top_up(event)) {
+        for outbox in
+            self.webhooks_for(event).chain([&self.log]).filter(|outbox| !outbox.top_up(event))
+        {
             outbox.add(event);
+        }
+    }
+
+    /// Adds its count to a like event that is waiting, if there is one.
+    fn top_up(&self, event: &Event) {
+        for outbox in self.webhooks_for(event).chain([&self.log]) {
+            outbox.top_up(event);
         }
     }
 
@@ -146,34 +189,13 @@ impl Alerts {
 
     /// Sends what waits, if that is quick.
     pub fn close(&self) {
+        let (done, judged) = crossbeam_channel::bounded(0);
+        let _ = self.news.0.send(News::Closing(done));
+        let _ = judged.recv_timeout(CLOSE_PATIENCE);
         let deadline = Instant::now() + CLOSE_PATIENCE;
         let outboxes = self.webhooks.iter().map(|(_, outbox)| outbox).chain([&self.log]);
         outboxes.clone().for_each(Outbox::close);
         outboxes.for_each(|outbox| outbox.wait_until_closed(deadline));
-    }
-
-    fn archived(&self, Place { source, vhost, dlq, .. }: &Place, cause: &Cause) {
-        let Some(signature) = cause.signature else { return };
-        let novelty = self.known().see(known::key(vhost, dlq, signature));
-        if let Novelty::Announced = novelty {
-            return;
-        }
-        let filters = [&*format!("--signature={signature}")];
-        let event = Event {
-            origin_queue: cause.origin_queue.clone(),
-            reason: cause.reason.clone(),
-            exception_type: cause.exception_type.clone(),
-            signature: cause.signature,
-            count: Some(cause.messages),
-            command: self.command("search", &filters),
-            ..self.event(Kind::NewSignature, *source, vhost, dlq)
-        };
-        match novelty {
-            Novelty::New => self.announce(&event),
-            _ => self.webhooks_for(&event).chain([&self.log]).for_each(|outbox| {
-                outbox.top_up(&event);
-            }),
-        }
     }
 
     fn announce(&self, event: &Event) {
@@ -228,6 +250,10 @@ impl Alerts {
 
     fn delivered<'a>(&self, events: impl Iterator<Item = &'a Event>) {
         events.for_each(|event| self.mark_announced(event));
+        self.save_known();
+    }
+
+    fn save_known(&self) {
         // Two destinations must not save out of order.
         static SAVING: Mutex<()> = Mutex::new(());
         let _saving = SAVING.lock();
@@ -236,7 +262,7 @@ impl Alerts {
     }
 
     fn mark_announced(&self, event: &Event) {
-        if let Some(signature) = event.signature {
+        if let Some(signature) = event.signature.filter(|_| event.event == Kind::NewSignature) {
             self.known().announced(known::key(&event.vhost, &event.dlq, signature));
         }
     }
@@ -253,7 +279,28 @@ impl Alerts {
             signature: None,
             count: None,
             command: self.command("check", &[]),
+            url: self.link(Some(("dlq", dlq)).filter(|_| !dlq.is_empty())),
+            gave_up: None,
         }
+    }
+
+    fn event_of_cause(&self, kind: Kind, place: &Place, signature: Signature, count: u64) -> Event {
+        Event {
+            signature: Some(signature),
+            count: Some(count),
+            command: self.command("search", &[&format!("--signature={signature}")]),
+            url: self.link(Some(("signature", &signature.to_string()))),
+            ..self.event(kind, place.source, &place.vhost, &place.dlq)
+        }
+    }
+
+    /// To the console's overview, with this filter.
+    fn link(&self, filter: Option<(&str, &str)>) -> Option<String> {
+        let mut url = self.console.clone()?;
+        if let Some((name, value)) = filter {
+            url.query_pairs_mut().append_pair(name, value);
+        }
+        Some(url.into())
     }
 
     fn command(&self, name: &str, options: &[&str]) -> String {

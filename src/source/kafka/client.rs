@@ -59,6 +59,7 @@ impl Cluster {
 
     fn new(name: &String, config: &KafkaConfig) -> Result<Self, String> {
         let mut given = config.options.clone();
+        given.extend(config.user(name)?.map(|user| ("sasl.username".to_owned(), user)));
         let password = config.password(name)?;
         let tokens = TokenSource::take(config, &mut given, password.as_deref())
             .map_err(|problem| format!("kafka.{name}: {problem}"))?;

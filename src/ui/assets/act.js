@@ -13,14 +13,30 @@ import { parseSelection, terms } from './selection.js';
 /** @typedef {Promise<Map<string, string>>} CauseNames By signature. */
 
 /** Green only if all went well. @param {Act} act */
-export function outcome({ kind, status, done, planned, failed, not_sent: reasons }) {
+export function outcome(act) {
+  const { status, done, planned, failed, not_sent: reasons } = act;
   const { refused, unconfirmed } = failures(failed, reasons);
   if (status === 'running') return badge('running', 'environment');
   if (status === 'abandoned') return badge('broke off', 'failed');
-  if (done === planned && !failed) return badge(PAST_TENSE[kind]);
+  if (act.came_back) return badge(act.came_back < done ? 'some came back' : 'came back', 'failed');
+  if (done === planned && !failed) return badge(pastTense(act), PAST_TENSE[act.kind]);
   if (status === 'cancelled') return badge('cancelled', 'open');
   if (refused) return badge(done || unconfirmed ? 'partly failed' : 'failed', 'failed');
   return badge(status === 'stopped' ? 'stopped' : 'unconfirmed', 'open');
+}
+
+/** @param {Act} act */
+function pastTense({ kind, copy }) {
+  return copy ? 'copied' : PAST_TENSE[kind];
+}
+
+/** The causes under which its messages died again. @param {Act} act */
+export function cameBack({ came_back_as: all }) {
+  return all.map(({ signature, cause, messages }) => {
+    const words = causeText(cause);
+    const link = signature ? h('a', { href: `/?signature=${signature}` }, words) : words;
+    return h('div', 'trouble', `${number(messages)} came back as `, link);
+  });
 }
 
 /** @param {Act} act */
@@ -99,10 +115,12 @@ function stillOpenLink({ done, planned, selection }) {
 export function entry(act, signal) {
   const query = new URLSearchParams({ act: act.id });
   const some = (/** @type {HTMLElement[]} */ lines) => lines.length > 0 && lines;
-  const title = { replay: 'Replay', dismiss: 'Dismissal', reopen: 'Reopening' }[act.kind];
+  const titles = { replay: 'Replay', dismiss: 'Dismissal', reopen: 'Reopening' };
+  const title = act.copy ? 'Copy' : titles[act.kind];
   const facts = pairs([
     ['outcome', outcome(act)],
-    [PAST_TENSE[act.kind], tally(act)],
+    [pastTense(act), tally(act)],
+    ['died again', some(cameBack(act))],
     ['why not all', some(whyNot(act, true))],
     ['skipped', some(whyNot(act, false))],
     ['selection', chosen(act, causeNames([act], signal))],
@@ -113,6 +131,7 @@ export function entry(act, signal) {
     ['began (UTC)', when(act.at)],
     ['id', h('span', 'mono', act.id)],
   ]);
+  if (act.copy) return [card(title, null, h('div', 'pad', facts))];
   if (!act.done) return [card(title, stillOpenLink(act), h('div', 'pad', facts))];
   const link = h(
     'a',

@@ -139,7 +139,7 @@ export function begin(
 }
 
 /** @param {Choices} earlier */
-function replayChoices({ to_queue: target, again, rate }) {
+function replayChoices({ to_queue: target, again, rate, canary, canary_wait: wait }) {
   const elsewhere = h('input', {
     type: 'radio',
     name: 'target',
@@ -191,7 +191,28 @@ function replayChoices({ to_queue: target, again, rate }) {
         'a second',
       ),
     ),
+    canaryChoices(canary, wait),
   ];
+}
+
+/** @param {number | null | undefined} size @param {number | null | undefined} wait */
+function canaryChoices(size, wait) {
+  const wanted = h('input', { type: 'checkbox', name: 'has_canary', checked: Boolean(size) });
+  const box = (/** @type {string} */ name, /** @type {number} */ value) =>
+    h('input', { type: 'number', name, value, min: 1, oninput: () => (wanted.checked = true) });
+  return h(
+    'fieldset',
+    '',
+    h('legend', '', 'Canary'),
+    h('label', 'inline', wanted, 'Try each cause first, and stop those that die again'),
+    h(
+      'div',
+      'row',
+      h('label', 'inline', 'Try', box('canary', size ?? 20), 'messages'),
+      h('label', 'inline', 'and watch for', box('canary_wait', wait ?? 60), 'seconds'),
+    ),
+    h('p', 'muted', 'Watch for longer than all of the worker’s own retries take.'),
+  );
 }
 
 /** @param {HTMLFormElement} form */
@@ -202,6 +223,8 @@ function choices(form) {
     to_queue: data.get('target') === 'queue' ? typed('to_queue') : null,
     again: data.has('again'),
     rate: Number(data.get('rate')) || null,
+    canary: data.has('has_canary') ? Number(data.get('canary')) || 1 : null,
+    canary_wait: Number(data.get('canary_wait')) || null,
     note: typed('note') || null,
   };
 }

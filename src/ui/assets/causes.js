@@ -78,6 +78,7 @@ function row(group, rank) {
       h('strong', '', number(group.count)),
       group.dismissed < group.count && share(group.open, 'open'),
       group.dismissed > 0 && share(group.dismissed, 'dismissed'),
+      group.repeat_deaths > 0 && share(group.repeat_deaths, 'died again'),
     ),
     h(
       'td',

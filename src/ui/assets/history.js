@@ -1,6 +1,6 @@
 // Past replays and dismissals, from the journal: also those made on the command line.
 
-import { causeNames, chosen, entry, outcome, sentTo, tally, whyNot } from './act.js';
+import { cameBack, causeNames, chosen, entry, outcome, sentTo, tally, whyNot } from './act.js';
 import { get } from './api.js';
 import { h } from './dom.js';
 import { number } from './format.js';
@@ -96,7 +96,14 @@ function row(act, names) {
     h('td', 'nowrap', h('a', link, when(act.at))),
     h('td', '', outcome(act)),
     h('td', 'num', tally(act)),
-    h('td', 'wide', chosen(act, names), whyNot(act, true), act.note && h('q', '', act.note)),
+    h(
+      'td',
+      'wide',
+      chosen(act, names),
+      cameBack(act),
+      whyNot(act, true),
+      act.note && h('q', '', act.note),
+    ),
     h('td', 'to', sentTo(act), rate && h('div', 'muted', `at most ${rate} a second`)),
     h('td', 'by muted', act.by),
   );

@@ -2,11 +2,11 @@
 
 import { byId, h } from './dom.js';
 import { capitalised, counted, number } from './format.js';
-import { closeButton, incomplete, notice, showDialog } from './parts.js';
+import { closeButton, incomplete, notice, showDialog, table } from './parts.js';
 import { messageHref } from './place.js';
 
 /** @import { Child } from './dom.js' */
-/** @import { NotSent, Summary } from './types.js' */
+/** @import { Canary, NotSent, Summary } from './types.js' */
 
 const MAX_NAMED = 6;
 
@@ -74,10 +74,25 @@ export function headline({ sent, seconds, failed, remaining, cancelled }) {
 export function details(summary) {
   return [
     summary.stopped && notice('bad', capitalised(summary.stopped)),
+    summary.canary && canaryResult(summary.canary),
     incomplete(summary.unreadable),
     ...notSent('Failed to send', summary.failed),
     ...notSent('Skipped', summary.skipped),
   ];
+}
+
+/** @param {Canary} canary */
+function canaryResult({ verdict, causes }) {
+  const rows = causes.map(({ cause, sent, came_back: cameBack, stopped }) =>
+    h(
+      'tr',
+      '',
+      h('td', 'wide', cause, stopped && h('div', 'waits', 'The rest stays open')),
+      h('td', 'num', number(sent)),
+      h('td', 'num', number(cameBack)),
+    ),
+  );
+  return [h('p', '', `Canary: ${verdict}.`), table(['Cause', '#Sent', '#Came back'], rows)];
 }
 
 /** @param {string} verb @param {NotSent[]} groups */

@@ -36,6 +36,7 @@
  * @property {number} count
  * @property {number} open
  * @property {number} dismissed
+ * @property {number} repeat_deaths
  * @property {string} began
  * @property {string} last
  * @property {string} sample_id
@@ -127,6 +128,9 @@
  * @typedef {object} Act
  * @property {string} id
  * @property {Action} kind
+ * @property {boolean} copy
+ * @property {number} came_back
+ * @property {{signature: string | null, cause: string, messages: number}[]} came_back_as
  * @property {string} by
  * @property {string} at
  * @property {string} status
@@ -142,14 +146,15 @@
  */
 
 /** @typedef {{total: number, acts: Act[], unreadable: string[]}} Journal */
-/** @typedef {{to_queue?: string | null, again?: boolean, rate?: number | null, note?: string | null, continues?: string[]}} Choices */
+/** @typedef {{to_queue?: string | null, again?: boolean, rate?: number | null, canary?: number | null, canary_wait?: number | null, note?: string | null, continues?: string[]}} Choices */
 /** @typedef {Choices & {filter: string}} ReplayRequest */
 /** @typedef {{reason: string, cause: string, mend: string, owed: boolean, messages: number, named: {id: string, message_id: string | null}[]}} NotSent */
 /** @typedef {{to: Destination, messages: number, bytes: number, depth: {messages: number, consumers: number | null} | null, warning: string | null}} Route */
 /** @typedef {{matched: number, messages: number, routes: Route[], changes: Record<string, number>,  skipped: NotSent[], repeated_ids: {count: number}, warning: string | null, unreadable: string[]}} ReplayPlan */
 /** @typedef {{act: string | null, matched: number, messages: number, by_dlq: Record<string, number>, unchanged: Record<string, number>, foreign: number, held_back: NotSent[], warning: string | null, unreadable: string[]}} Dismissal */
 /** @typedef {{ticket?: string, replay?: ReplayPlan, refusals?: (string | null)[], dismissal?: Dismissal}} Plan */
-/** @typedef {{act: string | null, complete: boolean, sent: number, remaining: number, seconds: number, cancelled: boolean, stopped: string | null, failed: NotSent[], skipped: NotSent[], unreadable: string[]}} Summary */
+/** @typedef {{verdict: string, causes: {cause: string, sent: number, came_back: number, stopped: string | null}[]}} Canary */
+/** @typedef {{act: string | null, complete: boolean, canary: Canary | null, sent: number, remaining: number, seconds: number, cancelled: boolean, stopped: string | null, failed: NotSent[], skipped: NotSent[], unreadable: string[]}} Summary */
 /** @typedef {{progress: {planned: number, sent: number, failed: number, waiting: string | null, cancelled: boolean}, request: ReplayRequest | null, summary: Summary | null, failure: string | null}} Job */
 
 export {};

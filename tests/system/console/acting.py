@@ -311,3 +311,17 @@ def too_few_permissions(page, origin):
     plan(page, "It cannot be recorded")
     expect(dialog).not_to_contain_text("--yes")
     expect(dialog.get_by_role("button", name="Replay 4 messages")).to_be_disabled()
+
+def canary(page):
+    page.get_by_role("button", name="Replay…").first.click()
+    page.get_by_label("Try each cause first").check()
+    page.get_by_role("spinbutton", name="messages").fill("1")
+    plan(page)
+    press(page, "Replay 3 messages")
+    cue("sent")
+    dialog = page.locator("#dialog")
+    sees(dialog, "Canary: 1 sent, 1 came back", "The rest stays open")
+    dialog.get_by_role("link", name="History").click()
+    sees(card(page, "Replay"), "outcomecame back", "1 came back as shop.charge")
+    page.get_by_role("link", name="Overview").click()
+    sees(card(page, "Causes"), "1 died again")

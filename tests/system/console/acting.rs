@@ -183,3 +183,19 @@ fn a_user_with_too_few_permissions_is_refused_plainly_before_anything_is_sent() 
         });
     }
 }
+
+#[test]
+fn a_canary_that_dies_shows_in_the_result_the_history_and_the_overview() {
+    // A spent retry counter makes the plan warn, which must not forbid the replay.
+    let letters = numbered(0..3)
+        .map(|it| it.header("task", "shop.charge").header("id", "a").header("retries", 3));
+    let mut scene = Scene::rejecting(&Vec::from_iter(letters));
+    let (_daemon, console) = (scene.sink.start(), Console::with_actions(&scene.sink));
+    scene.dlq.wait_for_consumers(1);
+    BROWSERS[0].journey_with_cues("canary", &console, json!({}), |_| {
+        rig::wait_for("the canary", || scene.delivered() == 1);
+        let dying = scene.dlq.client.get(&scene.origin).unwrap();
+        scene.dlq.client.reject(dying.tag);
+    });
+    assert_eq!((scene.in_state("open"), scene.delivered()), (3, 0));
+}

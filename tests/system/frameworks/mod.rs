@@ -2,6 +2,7 @@
 
 mod bodies;
 mod headers;
+mod incidents;
 mod origins;
 mod workers;
 

@@ -15,7 +15,7 @@ const ORDERS: usize = 3;
 const PYTHON_PACKAGES: [&str; 4] =
     ["celery==5.7.0", "kombu==5.7.0", "dramatiq==2.2.1", "pika==1.5.2"];
 
-fn python(worker: &str) -> Command {
+pub fn python(worker: &str) -> Command {
     let mut command = Command::new(python_with(&PYTHON_PACKAGES));
     command.arg(project("tests/frameworks").join(worker));
     command
@@ -108,6 +108,9 @@ impl Trial {
         wait_until_listed(&sink, ORDERS + 1);
         let again = sink.search(&["--state", "open"]);
         assert!(again.iter().all(|hit| hit["cause"] == self.cause), "{again:?}");
+        let history = sink.run(&["replay", "--history", "--json"]).ok().json_lines();
+        let report = sink.run(&["report", "--state", "open", "--json"]).ok().json_lines();
+        assert_eq!([&history[0]["came_back"], &report[0]["repeat_deaths"]], [1, 1]);
         broken.kill();
 
         let audited = vhost.client.ready("audit");

@@ -172,3 +172,23 @@ fn a_topic_is_called_a_topic() {
     }
     assert!(stream.sink.run(&["check"]).text().contains("would drain 1 topic\n"));
 }
+
+#[test]
+fn a_copy_has_no_lineage_and_a_rule_counts_tries_by_it() {
+    let (stream, debug) = (Stream::new(), unique("debug"));
+    let stream = stream
+        .configured(|sink| sink.with("retry.all.origin_queues", "*").with("retry.all.after", "0s"));
+    stream.topics.create(&debug, 1, &[]);
+    let returned = stream
+        .dead(1)
+        .header("x-dlq-sink-id", "1m4c8x0kq7hd3vz9p2ra-1")
+        .header("x-dlq-sink-replays", "1");
+    stream.archive([stream.dead(0), returned]);
+    stream.replay(&["--copy", "--to-queue", &debug]).ok();
+    let copies = stream.topics.read(&debug);
+    assert!(copies.len() == 2 && copies.iter().all(|copy| copy.headers.is_empty()));
+    assert_eq!(stream.held_back(&["--copy", "--to-queue", &stream.work]).0, "to_origin");
+
+    let rule = stream.sink.run(&["retry", "--json"]).ok().json_lines().remove(0);
+    assert_eq!([&rule["due"], &rule["plan"]["messages"], &rule["gave_up"]], [1, 1, 1]);
+}

@@ -4,7 +4,7 @@ use rig::wait_for;
 use rig::wire::{Field, Props};
 
 use super::scene::{Scene, assert_says, ids, not_sent};
-use crate::support::numbered;
+use crate::support::{numbered, wait_until_listed};
 
 #[test]
 fn a_replay_that_dies_again_is_a_new_open_message_and_cannot_circle_for_ever() {
@@ -83,4 +83,27 @@ fn a_canary_waits_for_a_death_that_the_daemon_still_holds() {
     assert_eq!(replay.wait().code(), Some(2));
     assert_says(&replay.log(), &["1 sent, 1 came back"]);
     assert_eq!(scene.depth(), 0);
+}
+
+#[test]
+fn a_cause_that_begins_to_come_back_is_stopped_while_the_others_go_on() {
+    let mut scene = Scene::new();
+    let kind = |number| if number % 2 == 0 { "even" } else { "odd" };
+    scene.kill(numbered(0..60).zip(0..).map(|(letter, at)| letter.property("type", kind(at))));
+    let _daemon = scene.sink.start();
+    wait_for("the daemon", || scene.client.consumers(&scene.dlq) == 1);
+    // It holds the replay until the test makes room, however slow the machine is.
+    let canary = ["--canary", "1", "--canary-wait", "100ms", "--max-depth", "2", "--rate", "20"];
+    let mut replay = scene.sink.spawn(&[&["replay", "--yes"], &canary[..]].concat());
+    replay.wait_for_log("2 sent; watching");
+    assert_eq!(scene.take_ids(), ids(0..2));
+    wait_for("the rest to begin", || scene.depth() == 2);
+    let dying = scene.client.get(&scene.work).unwrap();
+    scene.client.reject(dying.tag);
+    wait_until_listed(&scene.sink, 61);
+    wait_for("the end", || scene.take().is_empty() && replay.has_ended());
+    assert_eq!(replay.wait().code(), Some(2));
+    assert_says(&replay.log(), &["1 came back while the rest was sent", "30 sent, 0 came back"]);
+    let open = scene.sink.search(&["--state", "open"]);
+    assert!(open.len() > 5 && open.iter().all(|hit| hit["cause"] == "even: JSON body"), "{open:?}");
 }

@@ -2,6 +2,7 @@
 
 mod accounting;
 mod chains;
+mod copies;
 mod exactness;
 mod indexed;
 mod interruptions;
@@ -9,6 +10,7 @@ mod journal;
 mod pacing;
 mod refusals;
 mod repairs;
+mod retrying;
 mod routing;
 mod scene;
 mod uncertainty;

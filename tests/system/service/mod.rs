@@ -7,6 +7,7 @@ pub mod fixture;
 mod indexing;
 mod limits;
 mod metrics;
+mod recurrences;
 pub mod shipped;
 mod systemd;
 mod topology;

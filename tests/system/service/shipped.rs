@@ -38,17 +38,29 @@ pub fn json_file(path: &str) -> Value {
 }
 
 #[test]
-fn the_unit_is_valid_and_hardened() {
+fn the_units_are_valid_and_hardened_alike() {
     let scratch = Scratch::new();
-    let unit = scratch.join("dlq-sink@prod.service");
-    let source = text("systemd/dlq-sink@.service");
-    fs::write(&unit, source.replace("/usr/bin/dlq-sink", BINARY)).unwrap();
-    let analyze = |arguments: &[&str]| {
+    let analyze = |arguments: &[&str], unit: &str| {
         let program = on_path("systemd-analyze").expect("Install systemd, for systemd-analyze.");
-        succeed(Command::new(program).args(arguments).arg(&unit))
+        succeed(Command::new(program).args(arguments).arg(scratch.join(unit.replace('@', "@prod"))))
     };
-    assert_eq!(analyze(&["verify", "--recursive-errors=no"]), "");
-    analyze(&["security", "--offline=true", "--threshold=15"]);
+    let units = ["dlq-sink@.service", "dlq-sink-retry@.service", "dlq-sink-retry@.timer"];
+    let sources = units.map(|unit| text(&format!("systemd/{unit}")));
+    for (unit, source) in units.iter().zip(&sources) {
+        let file = scratch.join(unit.replace('@', "@prod"));
+        fs::write(file, source.replace("/usr/bin/dlq-sink", BINARY)).unwrap();
+        assert_eq!(analyze(&["verify", "--recursive-errors=no"], unit), "");
+    }
+    for unit in &units[..2] {
+        analyze(&["security", "--offline=true", "--threshold=15"], unit);
+    }
+    let hardening = |source: &str| {
+        let lines = source.lines().skip_while(|line| *line != "LimitCORE=0");
+        Vec::from_iter(
+            lines.take_while(|line| !line.is_empty() && !line.starts_with('#')).map(str::to_owned),
+        )
+    };
+    assert!(hardening(&sources[0]).len() > 20 && hardening(&sources[0]) == hardening(&sources[1]));
 }
 
 #[test]
@@ -59,6 +71,8 @@ fn the_package_holds_what_a_server_needs_and_its_binary_drains_a_queue() {
     succeed(Command::new("dpkg-deb").arg("--extract").arg(package).arg(&*scratch));
     for file in [
         "lib/systemd/system/dlq-sink@.service",
+        "lib/systemd/system/dlq-sink-retry@.service",
+        "lib/systemd/system/dlq-sink-retry@.timer",
         "lib/sysusers.d/dlq-sink.conf",
         "share/doc/dlq-sink/config/minimal.toml",
         "share/man/man1/dlq-sink.1.gz",

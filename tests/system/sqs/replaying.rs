@@ -207,3 +207,59 @@ fn a_body_that_sqs_cannot_carry_fails_with_the_reason() {
         assert_eq!(reasons(&summary(&scene, &["--body", "body"])["failed"]), json!([[reason, 1]]));
     }
 }
+
+#[test]
+fn the_sample_of_a_cause_waits_for_what_is_before_it_in_its_fifo_group() {
+    let scene = Scene::fifo();
+    let bodies = ["{\"n\":0}", "{\"n\":1}", "two", "{\"n\":3}"];
+    let in_one_group = |(mut message, body): (Value, &str)| {
+        message["MessageBody"] = body.into();
+        message
+    };
+    scene.archive(in_groups(0..4, 1).zip(bodies).map(in_one_group));
+    let mut replay =
+        scene.sink.spawn(&["replay", "--yes", "--canary", "1", "--canary-wait", "100ms"]);
+    let mut taken = Vec::new();
+    wait_for("the replay", || {
+        taken.extend(strings(&scene.queues.take_all(&scene.work), "Body"));
+        taken.len() == 4
+    });
+    assert!(replay.wait().success());
+    assert_eq!(taken, bodies);
+    assert!(replay.log().contains("Canary: 2 sent"), "{}", replay.log());
+}
+
+#[test]
+fn a_rule_counts_the_tries_of_a_message_that_only_the_journal_links() {
+    let scene = Scene::standard()
+        .configured(|sink| sink.with("retry.all.origin_queues", "*").with("retry.all.after", "0s"));
+    scene.archive([hard_message()]);
+    let _daemon = scene.sink.start();
+    let mut retry = scene.sink.spawn(&["retry", "--yes"]);
+    wait_for("the canary", || scene.queues.counts(&scene.work) == [1, 0]);
+    scene.queues.fail_all(&scene.work);
+    assert_eq!(retry.wait().code(), Some(2));
+    let json = |command: &[&str]| {
+        scene.sink.run(&[command, &["--json"]].concat()).ok().json_lines().remove(0)
+    };
+    let counts = [
+        &json(&["retry", "--yes"])["gave_up"],
+        &json(&["replay", "--history"])["came_back"],
+        &json(&["report"])["repeat_deaths"],
+    ];
+    assert_eq!(counts, [1, 1, 1]);
+}
+
+#[test]
+fn every_copy_arrives_without_our_attributes_and_none_in_its_origin() {
+    let (scene, debug) = (Scene::fifo(), unique("debug") + ".fifo");
+    scene.queues.create(&debug);
+    scene.archive(in_groups(0..1, 1));
+    (0..2).for_each(|_| drop(scene.replay(&["--copy", "--to-queue", &debug]).ok()));
+    let copies = scene.queues.take_all(&debug);
+    assert!(copies.len() == 2 && !json!(copies).to_string().contains("x-dlq-sink"), "{copies:?}");
+    assert_eq!(scene.sink.search(&["--state", "open"]).len(), 1);
+    // Its ARN gives it away, whatever the environment is called.
+    let scene = scene.configured(|sink| sink.with("environment", "laptop"));
+    assert_eq!(scene.held_back(&["--copy", "--to-queue", &scene.work]).0, "to_origin");
+}

@@ -83,7 +83,9 @@ impl Publish for Topics {
                 None => sent.push(header),
             }
         }
-        ours.iter().for_each(|(name, value)| sent.push((name.as_bytes(), Some(value.as_bytes()))));
+        for (name, value) in ours.iter().filter(|_| !options.copy) {
+            sent.push((name.as_bytes(), Some(value.as_bytes())));
+        }
 
         let is_origin = diagnosis.origin_queue.as_deref() == Some(&topic.name);
         let partition =

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::{Account, MAX_ATTRIBUTES};
 use crate::archive::Archive;
-use crate::archive::id::RecordId;
+use crate::archive::id::{RecordId, random_name};
 use crate::archive::journal::Destination;
 use crate::archive::record::Record;
 use crate::message::diagnosis::Diagnosis;
@@ -47,6 +47,9 @@ impl Publish for Queues {
         let diagnosis =
             Diagnosis::unsigned(message, dlq, record.archived_at()).ok_or_else(unreadable)?;
         let queue = self.0.choose(options, archived, diagnosis.origin_queue.as_deref(), dlq)?;
+        if options.copy && archived.source_arn() == Some(&queue.state.arn) {
+            return Err(Reason::ToOrigin.because(format!("it failed in {}", queue.state.arn)));
+        }
 
         let resets = if options.verbatim { Frameworks::default() } else { diagnosis.frameworks };
         let (mut sent, mut changes) = (Fields::default(), Vec::new());
@@ -63,12 +66,16 @@ impl Publish for Queues {
             Some((id, replays)) => Lineage { previous: Some(id), first: Some(id), replays },
             None => Lineage::<RecordId>::of(diagnosis.properties.headers()),
         };
-        if sent.attributes.len() + lineage::NAMES.len() <= MAX_ATTRIBUTES {
+        if !options.copy && sent.attributes.len() + lineage::NAMES.len() <= MAX_ATTRIBUTES {
             sent.attributes.extend(lineage.next_headers(record.id).map(|(name, value)| {
                 (name.to_owned(), Attribute { data_type: "String".to_owned(), value: value.into() })
             }));
         }
-        sent.system_attributes = system_attributes(archived, record.id, past, &queue.name);
+        // A send that was never recorded gets the same id again, so SQS drops the repeat. After a
+        // recorded one the id is new, so SQS takes what `--again` sends, as it must every copy.
+        let send = if options.copy { random_name() } else { past.sends.to_string() };
+        sent.system_attributes =
+            system_attributes(archived, format!("{}-{send}", record.id), &queue.name);
 
         let evidence =
             Evidence::new(diagnosis.properties, message.body.inline().unwrap_or_default());
@@ -111,8 +118,7 @@ impl Publish for Queues {
 /// Those that a send can set.
 fn system_attributes(
     archived: &Fields,
-    id: RecordId,
-    past: Past,
+    deduplication_id: String,
     queue: &str,
 ) -> BTreeMap<String, String> {
     let kept = [GROUP_ID, TRACE_HEADER].into_iter();
@@ -121,9 +127,7 @@ fn system_attributes(
     );
     if sqs::is_fifo(queue) {
         sent.entry(GROUP_ID.to_owned()).or_insert_with(|| archived.message_id.clone());
-        // A send that was never recorded gets the same id again, so SQS drops the repeat. After a
-        // recorded one the id is new, so SQS takes what `--again` sends.
-        sent.insert(DEDUPLICATION_ID.to_owned(), format!("{id}-{}", past.sends));
+        sent.insert(DEDUPLICATION_ID.to_owned(), deduplication_id);
     }
     sent
 }

@@ -1,0 +1,82 @@
+//! Follows what is archived while a replay runs, to see which of its messages die again.
+
+use foldhash::{HashMap, HashSet};
+use jiff::Timestamp;
+
+use super::Sent;
+use super::outgoing::Outgoing;
+use super::returns::{CLOCK_SLACK, JobReplay};
+use crate::archive::id::{BatchName, RecordId};
+use crate::archive::keys::BatchKey;
+use crate::archive::record::Record;
+use crate::archive::{Archive, ReadError};
+use crate::message::diagnosis::Diagnosis;
+use crate::message::lineage::Links;
+use crate::parallel;
+use crate::store::StoreError;
+
+const READERS: usize = 4;
+
+/// It reads each batch once, however often it is asked.
+pub struct Arrivals<'a> {
+    archive: &'a Archive,
+    since: Timestamp,
+    seen: HashSet<BatchName>,
+    /// By the message id that SQS gave those that carry none of the replay's headers.
+    sent_as: HashMap<Box<str>, RecordId>,
+    jobs: HashMap<u64, JobReplay>,
+}
+
+impl<'a> Arrivals<'a> {
+    pub fn from_now(archive: &'a Archive) -> Result<Self, StoreError> {
+        let since = Timestamp::now() - CLOCK_SLACK;
+        let (seen, sent_as, jobs) = Default::default();
+        let mut arrivals = Arrivals { archive, since, seen, sent_as, jobs };
+        arrivals.unseen()?;
+        Ok(arrivals)
+    }
+
+    pub fn expect(&mut self, message: &Outgoing, vhost: &str) {
+        if let Some((job, died_at)) = message.job {
+            let (id, vhost, to) = (message.name.id, vhost.to_owned(), message.addressed.to.clone());
+            self.jobs.insert(job, JobReplay { id, vhost, died_at, sent_at: Timestamp::now(), to });
+        }
+    }
+
+    pub fn confirmed(&mut self, sent: &Sent) {
+        self.sent_as.extend(sent.sent_as.clone().map(|it| (it.0, sent.name.id)));
+    }
+
+    /// Each new dead letter that is a replay, anybody's, with the message that was replayed.
+    pub fn returns(&mut self) -> Result<Vec<(RecordId, RecordId)>, ReadError> {
+        let batches = self.unseen()?;
+        let read = |key| {
+            let mut returns = Vec::new();
+            self.archive.for_each_record(key, |record| {
+                returns.extend(self.previous(record).map(|previous| (record.id, previous)));
+            })?;
+            Ok::<_, ReadError>(returns)
+        };
+        let mut all = Vec::new();
+        parallel::for_each(&batches, READERS, read, |_, returns| returns.map(|it| all.extend(it)))?;
+        Ok(all)
+    }
+
+    fn previous(&self, record: &Record) -> Option<RecordId> {
+        let (Record { message, place, .. }, archived_at) = (record, record.archived_at());
+        let diagnosis = Diagnosis::unsigned(message, &place.dlq, archived_at).unwrap_or_default();
+        let links = Links::of(message, &diagnosis);
+        let by_sent_id = || self.sent_as.get(&*message.envelope.sqs()?.message_id).copied();
+        let by_job = || {
+            let (replay, queue) = (self.jobs.get(&links?.job?)?, diagnosis.origin_queue.as_deref());
+            replay.led_to(&place.vhost, queue, diagnosis.died_at(archived_at)).then_some(replay.id)
+        };
+        links.and_then(|links| links.previous).or_else(by_sent_id).or_else(by_job)
+    }
+
+    fn unseen(&mut self) -> Result<Vec<BatchKey>, StoreError> {
+        let mut batches = self.archive.batches_since(self.since)?;
+        batches.retain(|key| self.seen.insert(key.name));
+        Ok(batches)
+    }
+}
