@@ -46,13 +46,13 @@ pub fn execute(config: &Config, arguments: &Arguments) -> anyhow::Result<Outcome
         return Ok(Outcome::Done);
     }
     let replayer = Replayer::new(config, Archive::open(&config.archive)?)?;
-    let mut backlogs = replayer.backlogs(&config.retry)?;
-    backlogs.retain(|name, _| {
-        arguments.rule.is_empty() || arguments.rule.iter().contains(&name.to_string())
-    });
+    let (mut backlogs, unreadable) = replayer.backlogs(&config.retry)?;
+    unreadable.iter().for_each(complain);
+    backlogs
+        .retain(|name, _| arguments.rule.is_empty() || arguments.rule.iter().any(|it| it == name));
 
     let mut signals = arguments.yes.then(stop_signals).transpose()?;
-    let mut outcome = Outcome::Done;
+    let mut outcome = if unreadable.is_empty() { Outcome::Done } else { Outcome::Incomplete };
     for (&rule, backlog) in &backlogs {
         let mut report = Report { rule, backlog, plan: None, summary: None };
         // The trouble of one rule must not keep the others from running.

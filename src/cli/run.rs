@@ -75,7 +75,7 @@ pub fn execute(config: &Config, arguments: &Arguments) -> anyhow::Result<Outcome
     let handle = signals.handle();
     let listener = std::thread::spawn(move || obey(signals, &control, reloader));
     let summary = daemon.run();
-    service.close();
+    service.close(arguments.until_empty && summary.spooled == 0 && summary.unfinished.is_empty());
     handle.close();
     let interrupted = listener.join().unwrap_or(false);
     bar.finish_and_clear();

@@ -28,7 +28,7 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const UPLOAD_TIME: Duration = Duration::from_secs(3);
 
 pub const FRESH_RETRIES: &str = "a replay gets a fresh retry budget, so a canary proves the fix only if \
-                                 --canary-wait is longer than all of the worker's retries";
+                                 --canary-wait, or a rule's canary_wait, is longer than all of the worker's retries";
 
 pub type CauseKey = Option<Signature>;
 /// The causes in a plan, each with its number of messages.

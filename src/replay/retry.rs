@@ -107,11 +107,11 @@ impl<'a> Survey<'a> {
 }
 
 impl Replayer {
-    /// By the name of the rule. It fails unless it can read all that says how often each was tried.
+    /// By the name of the rule, and the objects that may hold further messages.
     pub fn backlogs<'r>(
         &self,
         rules: &'r RetryRules,
-    ) -> anyhow::Result<BTreeMap<&'r str, Backlog>> {
+    ) -> anyhow::Result<(BTreeMap<&'r str, Backlog>, Vec<ReadError>)> {
         let mut journal = Journal::default();
         claim::refresh(&self.archive, &mut journal)?;
         let (archive, scope, now) = (&self.archive, &self.scope, Timestamp::now());
@@ -136,12 +136,7 @@ impl Replayer {
                 Standing::TooOld => {}
             }
         })?;
-        match unreadable.first() {
-            Some(error) => {
-                anyhow::bail!("nothing was retried, since the tries cannot be counted: {error}")
-            }
-            None => Ok(all),
-        }
+        Ok((all, unreadable))
     }
 }
 

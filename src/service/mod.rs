@@ -90,8 +90,9 @@ impl Service {
         Ok(Reloader(reloader))
     }
 
-    pub fn close(&self) {
-        self.alerts.close();
+    /// `finished` if it has emptied its queues, rather than been told to stop.
+    pub fn close(&self, finished: bool) {
+        self.alerts.close(finished);
     }
 }
 

@@ -36,6 +36,7 @@ use outbox::Outbox;
 const LOG_INTERVAL: Duration = Duration::from_secs(1);
 const POST_TIMEOUT: Duration = Duration::from_secs(10);
 const CLOSE_PATIENCE: Duration = Duration::from_secs(3);
+const RECALL_PATIENCE: Duration = Duration::from_secs(60);
 /// While the store keeps the causes from being judged, further ones are dropped beyond this many.
 const MAX_UNJUDGED: usize = 10_000;
 
@@ -187,11 +188,12 @@ impl Alerts {
         *announced = stuck;
     }
 
-    /// Sends what waits, if that is quick.
-    pub fn close(&self) {
+    /// Sends what waits, if that is quick. A drain that is `finished` has time to read the earlier
+    /// causes first, or a short one would never announce any.
+    pub fn close(&self, finished: bool) {
         let (done, judged) = crossbeam_channel::bounded(0);
         let _ = self.news.0.send(News::Closing(done));
-        let _ = judged.recv_timeout(CLOSE_PATIENCE);
+        let _ = judged.recv_timeout(if finished { RECALL_PATIENCE } else { CLOSE_PATIENCE });
         let deadline = Instant::now() + CLOSE_PATIENCE;
         let outboxes = self.webhooks.iter().map(|(_, outbox)| outbox).chain([&self.log]);
         outboxes.clone().for_each(Outbox::close);
