@@ -83,13 +83,11 @@ fn of_three_causes_the_one_that_is_not_fixed_stays_open_and_everybody_hears_of_i
     );
     wait_for("the alert", || shop.hook.all("event").contains(&json!("replay_came_back")));
     assert_eq!(shop.hook.all("signature").last(), Some(&stopped["signature"]));
-    for command in [&["replay", "--history"][..], &["report", "--state", "open"]] {
+    for (command, words) in
+        [(&["replay", "--history"][..], "came back as"), (&["report"], "repeat deaths")]
+    {
         let ran = shop.sink.run(command).ok();
-        println!("{}", ran.text());
-        assert!(
-            ran.text().contains(&format!("{tried} came back as"))
-                || ran.text().contains(&format!("{tried} repeat deaths"))
-        );
+        assert!(ran.text().contains(&format!("{tried} {words}")), "{}", ran.text());
     }
 }
 
@@ -108,7 +106,7 @@ fn an_outage_at_night_costs_one_try_a_run_and_wakes_nobody() {
     shop.fix("charge");
     let mut runs = [(); 2].map(|()| shop.sink.spawn(&["retry", "--yes"]));
     assert!(runs.iter_mut().all(|run| run.wait().success()));
-    println!("{}", runs.iter().map(Daemon::log).join("\n"));
+
     shop.assert_handled_once(40);
     assert_eq!(shop.sink.search(&["--state", "open"]).len(), 0);
     assert_eq!(shop.sink.run(&["retry", "--yes"]).ok().text(), "Rule gateway: nothing is due.\n");

@@ -1,5 +1,6 @@
 //! The alerts about causes that are not new, and about those that a retry rule covers.
 
+use dlq_sink::archive::batch::BatchWriter;
 use jiff::{SignedDuration, Timestamp};
 use rig::wire::Letter;
 use rig::{Sink, wait_for};
@@ -7,7 +8,7 @@ use serde_json::json;
 
 use super::alerts::Hook;
 use super::fixture::Vhost;
-use crate::searching::fixture::died;
+use crate::searching::fixture::{self, died};
 use crate::support::{Dlq, wait_until_archived};
 
 fn deaths(count: u32, queue: &str, minutes_ago: i64) -> impl Iterator<Item = Letter> {
@@ -91,4 +92,26 @@ fn a_job_that_comes_back_without_the_headers_is_announced_too() {
     sink.run(&["replay", "--yes"]).ok();
     vhost.client.fill("jobs.dlq", [job()]);
     wait_for("the alert", || hook.all("event") == ["new_signature", "replay_came_back"]);
+}
+
+#[test]
+fn the_daemon_reads_no_cause_from_a_message_that_was_stored_uninterpreted() {
+    let mut dlq = Dlq::classic();
+    let (sink, hook) = with_rule(dlq.sink(), "0s");
+    let elsewhere = dlq.sink();
+    dlq.fill(deaths(1, "payments", 0).chain(deaths(1, "orders", 0)));
+    elsewhere.drain();
+    let (from, archive) = (fixture::open(&elsewhere), fixture::open(&sink));
+    for key in from.inventory().unwrap().batches {
+        let mut writer = BatchWriter::new(key.queue.clone(), key.name.time(), 0).unwrap();
+        for mut record in from.read_batch(&key).unwrap() {
+            (record.id, record.uninterpreted) = (writer.next_id(), true);
+            writer.push(&record, None).unwrap();
+        }
+        fixture::store(&archive, writer.finish().unwrap());
+    }
+    dlq.fill(deaths(2, "payments", 1).chain(deaths(3, "orders", 1)));
+    let _daemon = sink.start();
+    hook.wait_for("event", &["new_signature", "retry_gave_up"]);
+    assert_eq!(hook.all("count")[1], 2);
 }
