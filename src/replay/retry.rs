@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::num::NonZeroU64;
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::HashMap;
 use foldhash::fast::FixedState;
@@ -40,6 +41,8 @@ pub struct Survey<'a> {
     pub rules: &'a RetryRules,
     pub scope: &'a Scope,
     pub now: Timestamp,
+    /// How far beyond `max_age` it looks, to see what has become too old.
+    pub margin: Duration,
     /// See [`crate::search::Search::in_daemon`].
     pub is_in_daemon: bool,
 }
@@ -88,21 +91,24 @@ impl<'a> Survey<'a> {
         // No try comes later than this after the one before it, so this far back lies every chain.
         let chain = rules().map(|rule| rule.max_age * (rule.after.len() as u32 + 1)).max();
         let linker = Linker::new(self.archive, self.journal, self.now - chain.unwrap_or_default());
-        linker.in_daemon(self.is_in_daemon).for_each_since(self.now - max_age, |hit, link| {
-            let covering = self.rules.covering(&(&*hit.cause).into());
-            let Some((name, rule)) = covering.filter(|_| self.scope.contains(&hit.cause.place))
-            else {
-                return;
-            };
-            let tries = link.map_or(0, |link| link.replays);
-            let standing = match rule.after.get(tries as usize) {
-                _ if hit.state != State::Open => Standing::Settled,
-                _ if hit.died_at + rule.max_age < self.now => Standing::TooOld,
-                Some(&delay) => Standing::DueAt(hit.archived_at() + delay),
-                None => Standing::GaveUp,
-            };
-            take(name, rule, &hit, tries, standing);
-        })
+        linker.in_daemon(self.is_in_daemon).for_each_since(
+            self.now - max_age - self.margin,
+            |hit, link| {
+                let covering = self.rules.covering(&(&*hit.cause).into());
+                let Some((name, rule)) = covering.filter(|_| self.scope.contains(&hit.cause.place))
+                else {
+                    return;
+                };
+                let tries = link.map_or(0, |link| link.replays);
+                let standing = match rule.after.get(tries as usize) {
+                    _ if hit.state != State::Open => Standing::Settled,
+                    None => Standing::GaveUp,
+                    Some(_) if hit.died_at + rule.max_age < self.now => Standing::TooOld,
+                    Some(&delay) => Standing::DueAt(hit.archived_at() + delay),
+                };
+                take(name, rule, &hit, tries, standing);
+            },
+        )
     }
 }
 
@@ -116,7 +122,15 @@ impl Replayer {
         claim::refresh(&self.archive, &mut journal)?;
         let (archive, scope, now) = (&self.archive, &self.scope, Timestamp::now());
         let mut all = BTreeMap::from_iter(rules.0.keys().map(|name| (&**name, Backlog::default())));
-        let survey = Survey { archive, journal: &journal, rules, scope, now, is_in_daemon: false };
+        let survey = Survey {
+            archive,
+            journal: &journal,
+            rules,
+            scope,
+            now,
+            margin: Duration::ZERO,
+            is_in_daemon: false,
+        };
         let unreadable = survey.for_each(|name, _, hit, tries, standing| {
             let Some(backlog) = all.get_mut(name) else { return };
             match standing {

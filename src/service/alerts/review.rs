@@ -143,7 +143,9 @@ impl Review {
             .map(|act| (act.id, act.ended_at.or(act.last_seen).unwrap_or(act.at)))
             .collect();
         let (mut causes, mut first_deadline) = (HashMap::default(), None);
-        let survey = Survey { archive, journal, rules, scope, now, is_in_daemon: true };
+        // A message can pass `max_age` within its grace, and must not slip out of sight meanwhile.
+        let margin = 2 * grace;
+        let survey = Survey { archive, journal, rules, scope, now, margin, is_in_daemon: true };
         let unreadable = survey.for_each(|name, rule, hit, _, standing| {
             let covered = causes.entry(key(hit)).or_insert_with(|| Covered {
                 cause: hit.cause.clone(),
@@ -186,7 +188,7 @@ impl Review {
             }
         }
         let max_age = rules.0.values().map(|rule| rule.max_age).max().unwrap_or_default();
-        self.announced.retain(|_, (_, at)| *at + max_age > now);
+        self.announced.retain(|_, (_, at)| *at + max_age + margin > now);
         self.announced.extend(told);
         next.into_iter().for_each(|time| self.schedule_at(time));
         unreadable.into_iter().next().map_or(Ok(()), |error| Err(error.into()))

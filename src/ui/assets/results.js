@@ -74,7 +74,7 @@ export function headline({ sent, seconds, failed, remaining, cancelled }) {
 export function details(summary) {
   return [
     summary.stopped && notice('bad', capitalised(summary.stopped)),
-    summary.canary && canaryResult(summary.canary),
+    ...(summary.canary ? canaryResult(summary.canary) : []),
     incomplete(summary.unreadable),
     ...notSent('Failed to send', summary.failed),
     ...notSent('Skipped', summary.skipped),

@@ -312,6 +312,7 @@ def too_few_permissions(page, origin):
     expect(dialog).not_to_contain_text("--yes")
     expect(dialog.get_by_role("button", name="Replay 4 messages")).to_be_disabled()
 
+
 def canary(page):
     page.get_by_role("button", name="Replay…").first.click()
     page.get_by_label("Try each cause first").check()

@@ -75,7 +75,11 @@ fn a_covered_cause_is_announced_if_no_retry_sends_it_even_across_a_restart() {
     let daemon = sink.start();
     hook.wait_for("why", &["not_sent"]);
     daemon.stop();
-    let sink = sink.with("retry.gateway.after", "0s");
+    // They have passed `max_age` by the time that their grace is over.
+    let sink = sink
+        .with("retry.gateway.after", "0s")
+        .with("retry.gateway.max_age", "1s")
+        .with("alerts.retry_grace", "1h");
     let _daemon = sink.start();
     hook.wait_for("why", &["not_sent", "overdue"]);
     assert_eq!(hook.all("count"), [3, 3]);
