@@ -18,6 +18,7 @@ pub mod not_sent;
 mod options;
 mod order;
 mod outgoing;
+mod passes;
 mod pending;
 mod plan;
 mod proof;
