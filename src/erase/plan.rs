@@ -16,7 +16,7 @@ use crate::archive::keys::{BLOBS, BatchKey, MESSAGES, QueuePath};
 use crate::archive::record::QueueLabels;
 use crate::archive::{Archive, ReadError};
 use crate::parallel;
-use crate::replay::{claim, describe, second_deaths};
+use crate::replay::{CLOCK_SLACK, Linker, claim, describe};
 use crate::search::{Filter, Hit, Search};
 use crate::store::{Object, Version};
 
@@ -104,8 +104,10 @@ impl Erasure {
         plan.journal = journal;
         let journal = &plan.journal;
 
-        let parts =
-            journal.acts().flat_map(|act| &act.parts).filter(|it| it.ids.overlaps(&plan.ids));
+        let parts = journal
+            .acts()
+            .flat_map(|act| act.copied.as_ref().unwrap_or(&act.parts))
+            .filter(|it| it.ids.overlaps(&plan.ids));
         plan.replayed_to =
             parts.filter_map(|it| Some(it.to.as_ref()?.describe(it.topic))).collect();
         plan.acts = plan
@@ -176,15 +178,19 @@ impl Erasure {
             act.claim.overlaps(&gone) || act.parts.iter().any(|part| part.ids.overlaps(&gone))
         });
         let Some(first) = replays.next() else { return Ok(Vec::new()) };
-        let (mut links, coverage) = second_deaths(archive, journal, first.at)?;
-        self.problems.extend(coverage.unreadable.iter().map(ReadError::to_string));
+        let (since, mut links) = (first.at - CLOCK_SLACK, Vec::new());
+        let unreadable =
+            Linker::new(archive, journal, since).for_each_since(since, |hit, link| {
+                links.extend(link.map(|link| (Vec::from_iter(hit.ids()), link.previous)));
+            })?;
+        self.problems.extend(unreadable.iter().map(ReadError::to_string));
         let mut again = Vec::new();
         // Oldest first, so that a chain is followed to its end.
-        links.sort_by_key(|link| link.copies[0]);
-        for link in links {
-            if gone.contains(link.previous) && !gone.contains(link.copies[0]) {
-                link.copies.iter().for_each(|&id| gone.insert(id));
-                again.push(link.copies[0]);
+        links.sort();
+        for (copies, previous) in links {
+            if gone.contains(previous) && !gone.contains(copies[0]) {
+                copies.iter().for_each(|&id| gone.insert(id));
+                again.push(copies[0]);
             }
         }
         Ok(again)

@@ -20,8 +20,10 @@ pub enum Reason {
     Dismissed,
     Erased,
     Superseded,
+    Unlinked,
     OverLimit,
     Foreign,
+    ToOrigin,
     Uncertain,
     Hidden,
     NoDestination,
@@ -110,6 +112,8 @@ impl Reason {
             Reason::Dismissed => "dismissed",
             Reason::Erased => "erased",
             Reason::Superseded => "replayed before, and died again",
+            Reason::Unlinked => "a second death could not be linked to them",
+            Reason::ToOrigin => "a copy may not go to their origin",
             Reason::OverLimit => "beyond the limit",
             Reason::Foreign => "from another environment, vhost or cluster",
             Reason::Uncertain | Reason::Hidden => "their state is not known",
@@ -145,6 +149,10 @@ impl Reason {
             Reason::Dismissed => "--state dismissed sends them all the same",
             Reason::Erased => "they are gone for good",
             Reason::Superseded => "replay the newer dead letters instead",
+            Reason::Unlinked => "no rule retries them; replay or dismiss them yourself",
+            Reason::ToOrigin => {
+                "name another queue, or leave out --copy; for another broker, set its own `environment`"
+            }
             Reason::OverLimit => "a rerun takes the next ones that are open",
             Reason::Foreign => "replay them with the configuration of that environment and vhost",
             Reason::NoDestination => "name a queue with --to-queue",
@@ -252,7 +260,13 @@ impl NotSentGroups {
         };
         counts.coalesce(add).map(move |(reason, messages)| {
             let name = serde_json::json!(reason).as_str().unwrap_or_default().to_owned();
-            Unsent { reason: name, why: reason.in_words().to_owned(), messages, tried }
+            Unsent {
+                reason: name,
+                why: reason.in_words().to_owned(),
+                messages,
+                tried,
+                owed: reason.is_owed(),
+            }
         })
     }
 

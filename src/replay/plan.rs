@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use serde::Serialize;
 
-use super::canary::FRESH_RETRIES;
+use super::canary::{CauseKey, Causes, FRESH_RETRIES};
 use super::not_sent::{Name, NotSent, NotSentGroups, Reason};
 use super::order::{FifoGroup, Order};
 use super::outgoing::Preparer;
@@ -19,7 +19,11 @@ use crate::archive::journal::{self, Destination, IdSet, Journal, State};
 use crate::archive::record::Record;
 use crate::message::SourceKind;
 use crate::search::{Filter, Search, Uncertainty};
+use crate::source::Target;
 
+const POINTER: &str = "the payload lies in S3, outside the archive; only the pointer is sent, so check that it is still there";
+const INFERRED: &str =
+    "SQS names no source queue; check that they failed in this one, the DLQ's only source";
 const MAX_SAMPLE_CHARS: usize = 300;
 /// A sample of a longer body starts this far ahead of the first change.
 const SAMPLE_CONTEXT_CHARS: usize = 40;
@@ -48,11 +52,17 @@ pub struct Plan {
     pub warning: Option<String>,
     #[serde(skip)]
     pub(super) chosen: Selection,
+    /// Only for a canary.
+    #[serde(skip)]
+    pub(super) causes: Causes,
     /// The positions of the sources that the chosen messages need.
     #[serde(skip)]
     pub(super) sources: BTreeSet<usize>,
     #[serde(skip)]
     pub(super) superseded: Superseded,
+    /// What is held back before any message is read.
+    #[serde(skip)]
+    pub(super) order: Order,
     #[serde(skip)]
     pub(super) options: Options,
     /// As it was when the messages were chosen.
@@ -97,8 +107,8 @@ struct Sendable {
     /// The source, the destination and the group.
     to: (usize, Destination, Option<String>),
     size: u64,
-    /// Its payload lies elsewhere.
-    is_pointer: bool,
+    /// What to check before sending it.
+    caveat: Option<&'static str>,
     changed: Option<Sample>,
     changes: Vec<Change>,
 }
@@ -151,8 +161,10 @@ impl Replayer {
         progress: impl Fn(u64, u64),
     ) -> anyhow::Result<Plan> {
         let mut plan = self.outline(filter, options, &progress)?;
-        // A transform that passes its limits must do so before anything is sent.
-        if plan.options.limit.is_some() || plan.options.transform.is_some() {
+        // A transform that passes its limits must do so before anything is sent. And a retry that
+        // can send nothing must not leave an act behind on every run.
+        let Options { limit, transform, retry, .. } = &plan.options;
+        if limit.is_some() || transform.is_some() || retry.is_some() {
             self.examine(&mut plan, progress)?;
         }
         Ok(plan)
@@ -172,11 +184,11 @@ impl Replayer {
         let replayed = self.select(filter, &mut plan, progress)?;
         let first_replayed = replayed.batches().next();
         if let Some(batch) = first_replayed {
-            let (certainly, coverage) =
+            let (certainly, unreadable) =
                 returns::superseded(&self.archive, &plan.journal, batch.time())?;
-            let perhaps = if coverage.unreadable.is_empty() { IdSet::default() } else { replayed };
+            let perhaps = if unreadable.is_empty() { IdSet::default() } else { replayed };
             plan.superseded = Superseded { certainly, perhaps };
-            plan.unreadable.extend(coverage.unreadable.iter().map(ToString::to_string));
+            plan.unreadable.extend(unreadable.iter().map(ToString::to_string));
             plan.unreadable.sort();
             plan.unreadable.dedup();
         }
@@ -199,27 +211,44 @@ impl Replayer {
         let mut replayed = IdSet::default();
         let search = Search::new(&self.archive, filter)?.with_progress(progress);
         let coverage = search.to_act_on(&plan.journal).for_each(|hit| {
+            let retry = plan.options.retry.as_deref();
+            let is_newer =
+                plan.options.archived_before.is_some_and(|time| hit.archived_at() >= time);
+            if is_newer || retry.is_some_and(|retry| !retry.due.contains(hit.id)) {
+                return;
+            }
+            let is_copy = plan.options.copy;
             plan.matched += 1;
             let copies = Vec::from_iter(hit.ids());
             let asked_for = match hit.state {
+                _ if is_copy => true,
                 State::Open => true,
                 State::Replayed => plan.options.again,
                 State::Dismissed => filter.state.contains(&State::Dismissed),
             };
             let unwanted = if asked_for { None } else { settled(&plan.journal, &copies) };
-            let source = self.source_of(&hit.cause.place);
-            let unwanted = unwanted.or(source.clone().err());
-            if let Some(not_sent) = unwanted.or(hit.uncertainty.map(NotSent::from)) {
+            let source = self.source_of(&hit.cause.place, &plan.options);
+            let unwanted = unwanted.or(source.clone().err()).or_else(|| retry?.lost_link(&hit));
+            if let Some(not_sent) =
+                unwanted.or(hit.uncertainty.filter(|_| !is_copy).map(NotSent::from))
+            {
+                if matches!(not_sent.reason, Reason::Uncertain | Reason::Hidden) {
+                    plan.order.hold_from(hit.id.batch);
+                }
                 return plan.skipped.add(not_sent, Name::from(&hit));
             }
-            if plan.journal.sends(&copies) > 0 {
+            if !is_copy && plan.journal.sends(&copies) > 0 {
                 replayed.insert(hit.id);
+            }
+            if plan.options.canary.is_some() {
+                plan.causes.entry(hit.cause.signature).or_insert((hit.cause.clone(), 0)).1 += 1;
             }
             plan.sources.extend(source);
             plan.chosen.add(hit);
         })?;
         plan.unreadable.extend(coverage.unreadable.iter().map(ToString::to_string));
         plan.undecodable = coverage.undecodable;
+        coverage.unreadable_batches.iter().for_each(|key| plan.order.hold_from(key.name));
         Ok(replayed)
     }
 
@@ -229,15 +258,17 @@ impl Replayer {
         let judge = |record: Record| {
             let copies = plan.chosen.copies(&record.id);
             let verdict = plan.superseded.check(copies);
-            let verdict =
-                verdict.and_then(|()| sendable(&preparer, &record, plan.journal.sends(copies)));
-            (Name::of(&record), FifoGroup::of(&record), verdict)
+            let verdict = verdict.and_then(|()| {
+                sendable(&preparer, &record, plan.journal.sends(copies), &plan.options)
+            });
+            (Name::of(&record), FifoGroup::of(&record), cause_of(&record, &plan.options), verdict)
         };
-        let mut order = Order::default();
+        plan.causes.values_mut().for_each(|(_, messages)| *messages = 0);
+        let mut order = plan.order.clone();
         let limit = plan.options.limit.map_or(u64::MAX, u64::from);
         let mut kept = IdSet::default();
         let mut repeats = Repeats::default();
-        let mut routes = BTreeMap::<_, (u64, u64, u64)>::new();
+        let mut routes = BTreeMap::<_, (u64, u64, BTreeMap<_, u64>)>::new();
         let mut changed_by = BTreeMap::<Change, u64>::new();
         let mut done = 0;
         let total = std::mem::take(&mut plan.messages);
@@ -249,20 +280,23 @@ impl Replayer {
             match judged {
                 Reading::Waiting => return Ok(()),
                 Reading::Unreadable(name, error) => {
+                    order.hold_from(name.id.batch);
                     plan.skipped.add(Reason::Unreadable.because(error), name)
                 }
-                Reading::Read((name, group, verdict)) => match order.admit(group, verdict) {
+                Reading::Read((name, group, cause, verdict)) => match order.admit(group, verdict) {
                     Err(not_sent) => plan.skipped.add(not_sent, name),
-                    Ok(Sendable { to, size, is_pointer, changed, changes }) => {
+                    Ok(Sendable { to, size, caveat, changed, changes }) => {
                         for change in changes.into_iter().sorted().dedup() {
                             *changed_by.entry(change).or_default() += 1;
                         }
                         kept.insert(name.id);
+                        plan.causes.entry(cause).and_modify(|(_, messages)| *messages += 1);
                         // A Kafka key is meant to repeat.
                         let is_queue = self.sources[to.0].site().0 == SourceKind::RabbitMq;
                         repeats.add(name.message_id.filter(|_| is_queue));
-                        let route = routes.entry(to).or_default();
-                        *route = (route.0 + 1, route.1 + size, route.2 + u64::from(is_pointer));
+                        let (messages, bytes, caveats) = routes.entry(to).or_default();
+                        (*messages, *bytes) = (*messages + 1, *bytes + size);
+                        caveat.into_iter().for_each(|it| *caveats.entry(it).or_default() += 1);
                         plan.messages += 1;
                         plan.bytes += size;
                         plan.transformed += u64::from(changed.is_some());
@@ -280,13 +314,16 @@ impl Replayer {
         }
         plan.skipped.add_unnamed(Reason::OverLimit.because("beyond --limit"), total - done);
         plan.chosen.ids = kept;
+        plan.causes.retain(|_, (_, messages)| *messages > 0);
         plan.repeated_ids = repeats.finish();
         plan.changes =
             changed_by.into_iter().map(|(change, count)| (change.to_string(), count)).collect();
-        let route = |((source, to, group), (messages, bytes, pointers)): (
+        let route = |((source, to, group), (messages, bytes, caveats)): (
             (usize, _, _),
-            (_, _, u64),
+            (_, _, BTreeMap<&str, u64>),
         )| {
+            let mut warnings =
+                caveats.iter().map(|(caveat, count)| format!("for {count} of these, {caveat}"));
             let (source, vhost) = self.sources[source].site();
             let vhost = vhost.to_owned();
             Route {
@@ -298,12 +335,17 @@ impl Replayer {
                 bytes,
                 depth: None,
                 subscribers: None,
-                warning: (pointers > 0).then(|| format!("the payload of {pointers} of these lies in S3, outside the archive; only the pointer is sent, so check that it is still there")),
+                warning: (!caveats.is_empty()).then(|| warnings.join("; ")),
             }
         };
         plan.routes = routes.into_iter().map(route).collect();
         Ok(())
     }
+}
+
+/// Only a canary tells causes apart, and a signature can take a look at the whole body.
+pub(super) fn cause_of(record: &Record, options: &Options) -> CauseKey {
+    options.canary.and_then(|_| record.diagnosis().signature)
 }
 
 /// Why a message needs no replay, unless it is open.
@@ -343,13 +385,25 @@ impl From<Uncertainty> for NotSent {
     }
 }
 
-fn sendable(preparer: &Preparer, record: &Record, sends: u32) -> Result<Sendable, NotSent> {
+fn sendable(
+    preparer: &Preparer,
+    record: &Record,
+    sends: u32,
+    options: &Options,
+) -> Result<Sendable, NotSent> {
     let message = preparer.prepare(record, sends)?;
     let body = message.body.now.inline().unwrap_or_default();
     let is_pointer =
         message.addressed.envelope.sqs().is_some_and(|it| it.payload_location(body).is_some());
+    let is_inferred = options.target == Target::Origin
+        && record
+            .message
+            .envelope
+            .sqs()
+            .is_some_and(|it| it.source_arn().is_none() && it.only_source.is_some());
+    let caveat = is_pointer.then_some(POINTER).or(is_inferred.then_some(INFERRED));
     let changed = message.body.change.map(|(before, after)| Sample::of(record.id, &before, &after));
     let Addressed { to, group, changes, .. } = message.addressed;
     let to = (message.source, to, group);
-    Ok(Sendable { size: message.body.now.size(), to, is_pointer, changed, changes })
+    Ok(Sendable { size: message.body.now.size(), to, caveat, changed, changes })
 }

@@ -2,22 +2,19 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use serde::Serialize;
 
 use super::canary::{Canary, CanaryReport};
-use super::order::{FifoGroup, Order};
 use super::outgoing::Preparer;
-use super::plan::{Plan, settled};
+use super::plan::Plan;
 
-use super::not_sent::{Name, NotSentGroups, Reason};
+use super::not_sent::NotSentGroups;
 use super::recorder::Recorder;
-use super::selection::Reading;
 use super::sending::{Pace, Publishers, Sending};
-use super::{Monitor, Replayer, claim};
+use super::{Monitor, Replayer, claim, passes};
 
-use crate::archive::journal::{Act, ActId, Delivered, Ending, Journal, Kind};
-use crate::archive::record::Record;
+use crate::archive::journal::{Act, ActId, Delivered, Ending, IdSet, Journal, Kind};
 use crate::store::{ErrorKind, StoreError};
 
 const END_PATIENCE: Duration = Duration::from_secs(60);
@@ -38,10 +35,10 @@ pub struct Summary {
     /// Tried in vain. They stay open.
     pub failed: NotSentGroups,
     pub skipped: NotSentGroups,
-    /// Not tried, because it ended early.
+    /// Not tried, because it ended early or the canary stopped their cause.
     pub remaining: u64,
     pub cancelled: bool,
-    /// Why it ended early, unless it was cancelled.
+    /// Why it ended early or stopped a cause, unless it was cancelled.
     pub stopped: Option<String>,
     pub canary: Option<CanaryReport>,
     pub unreadable: Vec<String>,
@@ -87,19 +84,21 @@ impl Replayer {
         let connect = |&at: &usize| Ok((at, self.sources[at].connect(options, monitor)?));
         let publishers =
             Publishers::new(plan.sources.iter().map(connect).collect::<anyhow::Result<_>>()?);
-        let canary = options
-            .canary
-            .map(|count| Canary::new(archive, count.get(), options.canary_wait, self.batch_age));
+        let canary = options.canary.map(|count| {
+            Canary::new(archive, &plan.causes, count.get(), options.canary_wait, self.batch_age)
+        });
         let canary = canary.transpose()?;
 
         let draft = |journal: &Journal| Act {
             planned: plan.messages,
-            copies: plan.chosen.stored_twice(),
+            copied: options.copy.then(Vec::new),
+            copies: if options.copy { Vec::new() } else { plan.chosen.stored_twice() },
             ..journal.new_act(Kind::Replay, by, &plan.selection, options.note.as_deref())
         };
         let mut journal = plan.journal.clone();
-        let claimed =
-            claim::claim(archive, &mut journal, &plan.chosen.with_copies(), draft, monitor);
+        // A copy keeps nobody from replaying or dismissing its messages.
+        let ids = if options.copy { IdSet::default() } else { plan.chosen.with_copies() };
+        let claimed = claim::claim(archive, &mut journal, &ids, draft, monitor);
         let Some(mut act) = claimed.context("nothing was sent")? else { return Ok(()) };
         monitor.update(|progress| progress.act = Some(act.id));
 
@@ -121,14 +120,16 @@ impl Replayer {
                 summary,
                 pace,
             };
-            let sent = self.send_all(plan, &journal, &preparer, &mut sending);
+            let sent = passes::send_all(plan, &journal, &preparer, &mut sending);
             let settled = sending.settle();
             sending.publishers.close();
-            sent.and(settled)
+            let stopped = sending.canary.as_ref().and_then(Canary::stopped);
+            sending.summary.canary = sending.canary.and_then(Canary::into_report);
+            sent.and(settled).and(stopped.map_or(Ok(()), |why| Err(anyhow!(why))))
         });
 
         let unrecorded = recorder.unrecorded();
-        act.parts = recorder.into_parts();
+        *act.copied.as_mut().unwrap_or(&mut act.parts) = recorder.into_parts();
         act.planned = summary.planned;
         act.failed = summary.failed.messages();
         summary.destinations = act.overview().destinations;
@@ -142,7 +143,8 @@ impl Replayer {
         summary.stopped =
             result.err().filter(|_| !monitor.is_cancelled()).map(|it| format!("{it:#}"));
         act.not_sent = summary.failed.unsent(true).chain(summary.skipped.unsent(false)).collect();
-        act.stopped = summary.stopped.clone();
+        let has_gaps = || "some objects could not be read, and may hold further matches".to_owned();
+        act.stopped = summary.stopped.clone().or((!plan.unreadable.is_empty()).then(has_gaps));
         if let Err(error) = self.record_end(&mut act, ending, monitor) {
             let harm = format!("the journal lacks {unrecorded} that were sent");
             summary.stopped = Some(format!("{error}; {harm}, and a rerun sends those again"));
@@ -169,41 +171,5 @@ impl Replayer {
             std::thread::sleep(END_RETRY);
         }
         Ok(())
-    }
-
-    fn send_all(
-        &self,
-        plan: &Plan,
-        journal: &Journal,
-        preparer: &Preparer,
-        sending: &mut Sending,
-    ) -> anyhow::Result<()> {
-        let mut order = Order::default();
-        let mut take = |reading: Reading<Record>, sending: &mut Sending| {
-            let record = match reading {
-                Reading::Read(record) => record,
-                Reading::Waiting => return sending.idle(),
-                Reading::Unreadable(name, error) => {
-                    sending.fail(Reason::Unreadable.because(error), name);
-                    return Ok(());
-                }
-            };
-            let copies = plan.chosen.copies(&record.id);
-            let treated_since = journal.history(copies).len() > plan.journal.history(copies).len();
-            let verdict = match treated_since.then(|| settled(journal, copies)).flatten() {
-                Some(not_sent) => Err(not_sent),
-                None => plan.superseded.check(copies),
-            };
-            let verdict = verdict.and_then(|()| preparer.prepare(&record, journal.sends(copies)));
-            match order.admit(FifoGroup::of(&record), verdict) {
-                Ok(message) => sending.send(&message, &record.place.dlq),
-                Err(not_sent) => sending.skip(not_sent, Name::of(&record)),
-            }
-        };
-        plan.chosen.read(&self.archive, std::convert::identity, |reading| {
-            // Ending waits for the reads that are under way, which the last confirms must not.
-            take(reading, sending).inspect_err(|_| drop(sending.settle()))
-        })?;
-        sending.watch_canary(true)
     }
 }

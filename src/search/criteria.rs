@@ -36,6 +36,8 @@ pub struct Criteria {
     pub acts: Vec<ActId>,
     /// The filters that need the message itself.
     pub content: Option<ContentTest>,
+    /// See [`super::Search::in_daemon`].
+    pub is_in_daemon: bool,
 }
 
 impl Criteria {
@@ -61,6 +63,7 @@ impl Criteria {
             ids: filter.id.clone(),
             acts: filter.act.clone(),
             content: ContentTest::new(filter)?,
+            is_in_daemon: false,
         })
     }
 

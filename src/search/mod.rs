@@ -22,6 +22,7 @@ use std::io;
 
 pub use crate::archive::index::Cause;
 use crate::archive::journal::{IdSet, Journal};
+use crate::archive::keys::BatchKey;
 use crate::archive::record::Record;
 use crate::archive::{Archive, ReadError};
 use criteria::Criteria;
@@ -58,6 +59,8 @@ enum Purpose {
 pub struct Coverage {
     /// The answer is incomplete unless this is empty.
     pub unreadable: Vec<ReadError>,
+    /// The batches among those that have no index.
+    pub unreadable_batches: Vec<BatchKey>,
     /// How many bodies are not what their messages declare, and were tested as raw bytes.
     pub undecodable: u64,
     /// Those of them that did not match as raw bytes.
@@ -125,6 +128,18 @@ impl<'a> Search<'a> {
 
     pub fn matcher(&self) -> Matcher<'_> {
         Matcher { archive: self.archive, criteria: &self.criteria }
+    }
+
+    /// Takes the states from `journal`, instead of loading it again.
+    pub fn with_journal(self, journal: &'a Journal) -> Self {
+        Search { journal: Some(journal), ..self }
+    }
+
+    /// Interprets no record that was stored uninterpreted, since that may be what crashed the daemon.
+    /// Unless an index has it, such a record seems to have died in 1970.
+    pub fn in_daemon(mut self, is_in_daemon: bool) -> Self {
+        self.criteria.is_in_daemon = is_in_daemon;
+        self
     }
 
     /// An error once there is no point in going on.

@@ -9,12 +9,12 @@ use super::examine::{Examiner, Part};
 use super::folding::{Folded, RepeatedMarks};
 use super::uncertainty::{Uncertain, Unseen};
 use super::{Coverage, Hit, Purpose, Search};
+use crate::archive::ReadError;
 use crate::archive::index::{Catalog, Checked, QueueIndexes, Window};
 use crate::archive::journal::Journal;
 use crate::archive::listing::Listed;
 use crate::archive::receipt::Doubts;
 use crate::archive::record::Record;
-use crate::archive::{ReadError, keys};
 use crate::parallel;
 use crate::store::StoreError;
 
@@ -32,7 +32,7 @@ struct Scan<'a> {
     journal: &'a Journal,
     window: Window,
     coverage: Coverage,
-    unreadable_batches: Vec<keys::BatchKey>,
+
     done: u64,
     total: u64,
 }
@@ -70,9 +70,8 @@ pub fn run(
         purpose => search.criteria.window(purpose == Purpose::Acting),
     };
     let total = queues.iter().map(|queue| queue.weight(&window).records).sum();
-    let unreadable_batches = Vec::new();
-    let mut scan =
-        Scan { search, journal: &journal, window, coverage, unreadable_batches, done: 0, total };
+
+    let mut scan = Scan { search, journal: &journal, window, coverage, done: 0, total };
     let mut rest = &queues[..];
     while !rest.is_empty() {
         let mut bytes = 0;
@@ -146,7 +145,7 @@ impl Scan<'_> {
         }
         let archive = self.search.archive;
         let known = parts.iter().flat_map(|part| part.block.present()).map(|it| &it.batch.key);
-        let known = known.chain(&self.unreadable_batches).map(|key| key.name);
+        let known = known.chain(&self.coverage.unreadable_batches).map(|key| key.name);
         let outlived =
             self.journal.outlived(archive).filter(|_| self.search.purpose != Purpose::Erasing);
         let known = known.chain(outlived).collect();
@@ -180,7 +179,7 @@ impl Scan<'_> {
                 Ok(part) => parts.push(part),
                 Err(error) => {
                     self.coverage.unreadable.push(error);
-                    self.unreadable_batches.push(batch.key.clone());
+                    self.coverage.unreadable_batches.push(batch.key.clone());
                 }
             }
             self.advance(batch.key.records.into());
@@ -210,7 +209,7 @@ impl Scan<'_> {
             return Ok((folded, Uncertain::default()));
         }
         let blocks: Vec<_> = parts.iter().map(|part| part.block.clone()).collect();
-        let mut unseen = Unseen::new(archive, journal, &self.unreadable_batches);
+        let mut unseen = Unseen::new(archive, journal, &self.coverage.unreadable_batches);
         unseen.add_hidden(&blocks, self.window.archived_from, doubts, errors);
         let mut uncertain = unseen.copies_in(&blocks, doubts);
         uncertain.unreadable.merge(&folded.undecided);

@@ -27,6 +27,7 @@ impl Journal {
             claim: IdSet::default(),
             owner: None,
             parts: Vec::new(),
+            copied: None,
             copies: Vec::new(),
             states: Default::default(),
             failed: 0,

@@ -11,7 +11,8 @@ use serde::Serialize;
 
 use observe::{Fact, JSON_ROOT, Subject};
 pub(super) use sample::Sample;
-use sensitive::{masked, value_of};
+pub(super) use sensitive::masked;
+use sensitive::value_of;
 
 const MAX_FINDINGS: usize = 12;
 /// Percentages of the sample below which a finding is not worth a line.

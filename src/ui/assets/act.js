@@ -6,29 +6,53 @@ import { fill, h } from './dom.js';
 import { PAST_TENSE, capitalised, counted, destination, number } from './format.js';
 import { badge, card, eventually, incomplete, pairs, when } from './parts.js';
 import { changed } from './place.js';
-import { failures } from './results.js';
+import { failures, total } from './results.js';
 import { parseSelection, terms } from './selection.js';
 
 /** @import { Act, Report } from './types.js' */
 /** @typedef {Promise<Map<string, string>>} CauseNames By signature. */
 
 /** Green only if all went well. @param {Act} act */
-export function outcome({ kind, status, done, planned, failed, not_sent: reasons }) {
+export function outcome(act) {
+  const { status, done, planned, failed, not_sent: reasons } = act;
   const { refused, unconfirmed } = failures(failed, reasons);
   if (status === 'running') return badge('running', 'environment');
   if (status === 'abandoned') return badge('broke off', 'failed');
-  if (done === planned && !failed) return badge(PAST_TENSE[kind]);
+  if (act.came_back) return badge(act.came_back < done ? 'some came back' : 'came back', 'failed');
+  if (isComplete(act)) return badge(pastTense(act), PAST_TENSE[act.kind]);
+  if (done === planned && !failed) return badge('incomplete', 'open');
   if (status === 'cancelled') return badge('cancelled', 'open');
   if (refused) return badge(done || unconfirmed ? 'partly failed' : 'failed', 'failed');
   return badge(status === 'stopped' ? 'stopped' : 'unconfirmed', 'open');
 }
 
 /** @param {Act} act */
+function isComplete({ done, planned, failed, not_sent: reasons, stopped }) {
+  return done === planned && !failed && !stopped && !reasons.some((reason) => reason.owed);
+}
+
+/** @param {Act} act */
+function pastTense({ kind, copy }) {
+  return copy ? 'copied' : PAST_TENSE[kind];
+}
+
+/** The causes under which its messages died again. @param {Act} act */
+export function cameBack({ came_back_as: all }) {
+  return all.map(({ signature, cause, messages }) => {
+    const words = causeText(cause);
+    const link = signature ? h('a', { href: `/?signature=${signature}` }, words) : words;
+    return h('div', 'trouble', `${number(messages)} came back as `, link);
+  });
+}
+
+/** @param {Act} act */
 export function tally({ done, planned, failed, not_sent: reasons }) {
+  const held = total(reasons.filter((reason) => reason.owed && !reason.tried));
   const { refused, unconfirmed } = failures(failed, reasons);
   return [
     h('strong', '', number(done)),
     done !== planned && ` of ${number(planned)}`,
+    held > 0 && h('div', 'waits', `${number(held)} held back`),
     refused > 0 && h('div', 'waits', `${number(refused)} failed`),
     unconfirmed > 0 && h('div', 'waits', `${number(unconfirmed)} unconfirmed`),
   ];
@@ -88,23 +112,26 @@ function rate({ selection, done, at, ended_at: end }) {
 }
 
 /** The journal names only the messages that were sent, so the others are found by its selection. @param {Act} act */
-function stillOpenLink({ done, planned, selection }) {
-  const { filter } = parseSelection(selection);
-  if (done === planned || !filter) return null;
+function stillOpenLink(act) {
+  if (isComplete(act)) return null;
+  const { filter, isWhole } = parseSelection(act.selection);
   const href = `/messages?${changed(filter, { state: 'open' })}`;
-  return h('a', { class: 'button', href }, 'See what is still open');
+  const label = isWhole
+    ? 'See what is still open'
+    : 'See open messages; the journal lacks the exact selection';
+  return h('a', { class: 'button', href }, label);
 }
 
 /** @param {Act} act @param {AbortSignal} signal */
 export function entry(act, signal) {
   const query = new URLSearchParams({ act: act.id });
   const some = (/** @type {HTMLElement[]} */ lines) => lines.length > 0 && lines;
-  const title = { replay: 'Replay', dismiss: 'Dismissal', reopen: 'Reopening', erase: 'Erasure' }[
-    act.kind
-  ];
+  const titles = { replay: 'Replay', dismiss: 'Dismissal', reopen: 'Reopening', erase: 'Erasure' };
+  const title = act.copy ? 'Copy' : titles[act.kind];
   const facts = pairs([
     ['outcome', outcome(act)],
-    [PAST_TENSE[act.kind], tally(act)],
+    [pastTense(act), tally(act)],
+    ['died again', some(cameBack(act))],
     ['why not all', some(whyNot(act, true))],
     ['skipped', some(whyNot(act, false))],
     ['selection', chosen(act, causeNames([act], signal))],
@@ -115,8 +142,8 @@ export function entry(act, signal) {
     ['began (UTC)', when(act.at)],
     ['id', h('span', 'mono', act.id)],
   ]);
-  if (!act.done || act.kind === 'erase')
-    return [card(title, stillOpenLink(act), h('div', 'pad', facts))];
+  if (act.copy || act.kind === 'erase') return [card(title, null, h('div', 'pad', facts))];
+  if (!act.done) return [card(title, stillOpenLink(act), h('div', 'pad', facts))];
   const link = h(
     'a',
     { class: 'button', href: `/messages?${query}` },
@@ -124,6 +151,12 @@ export function entry(act, signal) {
   );
   const itsCauses = (/** @type {Report} */ report) => [
     incomplete(report.unreadable),
+    report.count < act.done &&
+      h(
+        'p',
+        'muted',
+        `${counted(act.done - report.count, 'message')} of it can no longer be listed: expired or erased.`,
+      ),
     report.count > 0 && causes(report),
   ];
   return [

@@ -187,7 +187,7 @@ function selection(page) {
     ...actionButtons([canReopen && 'reopen'], () => scope, { suffix: ' the dismissed' }),
   ];
   if (!ticked.size) {
-    const what = `Every match: ${counted(page.total, 'message')}`;
+    const what = `Every match: ${counted(page.total, 'message')}${filter.size ? '' : '. No filter is applied.'}`;
     return buttons({ filter, what }, ` all ${number(page.total)}`);
   }
   // The ids alone decide, so that a tick does not slip out of a range such as the last hour.

@@ -85,7 +85,12 @@ export class ReplayView {
   /** @param {Job} job */
   #end({ summary, failure, request }) {
     const text = summary ? headline(summary) : capitalised(failure ?? '');
-    const tone = summary?.complete ? 'good' : summary?.sent || summary?.cancelled ? 'warn' : 'bad';
+    const isGood = summary?.complete && summary.sent > 0;
+    const tone = isGood
+      ? 'good'
+      : summary?.complete || summary?.sent || summary?.cancelled
+        ? 'warn'
+        : 'bad';
     const left = summary && summary.remaining + total(summary.failed);
     const continues = [...(request?.continues ?? []), ...(summary?.act ? [summary.act] : [])];
     const rest = request && left !== 0 ? { ...request, continues } : null;

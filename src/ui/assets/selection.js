@@ -49,22 +49,25 @@ export function parseSelection(selection) {
   /** @type {[string, string][]} */
   const pairs = [];
   let ids = 0;
-  let isWhole = true;
+  /** The filters whose values the journal does not have in full. */
+  const partial = new Set();
   let previous = '';
   for (const [, option, value = 'true', alone = ''] of selection.matchAll(pattern)) {
     const more = Number(/^\(and (\d+) more\)$/.exec(alone)?.[1]);
     const name = option?.replaceAll('-', '_') ?? (more ? previous : 'text');
-    isWhole &&= !more && ![value, alone].includes('(withheld)');
+    if (more || [value, alone].includes('(withheld)')) partial.add(name);
     if (name === 'id') ids += more || 1;
     if (alone !== '(everything)') pairs.push([name, unquoted(option ? value : alone)]);
     previous = name;
   }
+  if (partial.has('text')) partial.add('regex').add('ignore_case');
   const values = (/** @type {string} */ name) =>
     pairs.filter((it) => it[0] === name).map((it) => it[1]);
   const isFilter = (/** @type {string} */ name) =>
     Object.hasOwn(FIELDS, name) || ['text', 'regex', 'ignore_case', 'state'].includes(name);
   return {
-    filter: isWhole && new URLSearchParams(pairs.filter(([name]) => isFilter(name))),
+    isWhole: !partial.size,
+    filter: new URLSearchParams(pairs.filter(([name]) => isFilter(name) && !partial.has(name))),
     ids,
     signatures: values('signature').filter((it) => !it.startsWith('(')),
     rate: values('rate')[0],

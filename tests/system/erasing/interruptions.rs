@@ -7,8 +7,9 @@ use dlq_sink::replay::{Monitor, Options, Replayer};
 use rig::{Proxy, Verdict, millis, wait_for};
 
 use super::*;
-use crate::replaying::scene::{Scene, assert_says};
+use crate::replaying::scene::{Scene, assert_says, message_id};
 use crate::support::{archive_of, sink, with_s3_credentials};
+use dlq_sink::source::Target;
 
 const REST: &str = "m-0 m-2 m-3 m-5 m-6 m-7 m-8";
 
@@ -86,7 +87,7 @@ fn it_waits_for_a_replay_of_its_messages() {
 
 #[test]
 fn a_plan_from_before_sends_the_neighbours_and_not_the_erased() {
-    for is_indexed in [false, true] {
+    for (is_indexed, copy) in [(false, false), (true, false), (true, true)] {
         let mut scene = Scene::new();
         scene.bury([order(0, "max"), order(1, HER), order(2, "max")]);
         if is_indexed {
@@ -94,10 +95,12 @@ fn a_plan_from_before_sends_the_neighbours_and_not_the_erased() {
         }
         let config = Config::load(&scene.sink.config_file()).unwrap();
         let replayer = Replayer::new(&config, archive_of(&scene.sink)).unwrap();
-        let plan = replayer.plan(&Default::default(), Options::default(), |_, _| ()).unwrap();
+        let queue = scene.queue("other");
+        let options = Options { copy, target: Target::Queue(queue.clone()), ..Options::default() };
+        let plan = replayer.plan(&Default::default(), options, |_, _| ()).unwrap();
         erase(&scene.sink, &[HER]).ok();
         let summary = replayer.run(&plan, "oncall", &Monitor::default()).unwrap();
         assert!(summary.complete && summary.skipped.groups()[0].cause == "erased", "{summary:?}");
-        assert_eq!(scene.take_ids(), ["m-0", "m-2"]);
+        assert_eq!(Vec::from_iter(scene.take_from(&queue).iter().map(message_id)), ["m-0", "m-2"]);
     }
 }

@@ -133,5 +133,5 @@ fn show_and_the_plan_say_that_a_payload_lies_elsewhere() {
         scene.sink.run(&["show", scene.sink.search(&["large"])[0]["id"].as_str().unwrap()]).ok();
     assert!(page.text().contains("not archived, and lies at s3://large/a1"), "{}", page.text());
     let plan = scene.sink.run(&["replay"]).ok();
-    assert!(plan.text().contains("the payload of 1 of these lies in S3"), "{}", plan.text());
+    assert!(plan.text().contains("for 1 of these, the payload lies in S3"), "{}", plan.text());
 }
