@@ -97,7 +97,7 @@ impl Report<'_> {
     }
 
     fn lines(&self) -> Vec<String> {
-        let &Backlog { due, waiting, next_due_at, gave_up, .. } = self.backlog;
+        let &Backlog { due, waiting, next_due_at, gave_up, too_old, .. } = self.backlog;
         let counts = [
             Some(if due == 0 {
                 "nothing is due".to_owned()
@@ -107,6 +107,7 @@ impl Report<'_> {
             next_due_at
                 .map(|at| format!("{} waiting, the first until {at:.0}", HumanCount(waiting))),
             (gave_up > 0).then(|| format!("{} given up", HumanCount(gave_up))),
+            (too_old > 0).then(|| format!("{} older than max_age", HumanCount(too_old))),
         ];
         let mut lines =
             vec![format!("Rule {}: {}.", self.rule, counts.into_iter().flatten().join("; "))];

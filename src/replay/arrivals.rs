@@ -4,9 +4,11 @@ use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 
 use super::Sent;
+use super::likeness::likeness;
 use super::outgoing::Outgoing;
 use super::returns::{CLOCK_SLACK, JobReplay};
 use crate::archive::id::{BatchName, RecordId};
+use crate::archive::journal::Destination;
 use crate::archive::keys::BatchKey;
 use crate::archive::record::Record;
 use crate::archive::{Archive, ReadError};
@@ -25,20 +27,25 @@ pub struct Arrivals<'a> {
     /// By the message id that SQS gave those that carry none of the replay's headers.
     sent_as: HashMap<Box<str>, RecordId>,
     jobs: HashMap<u64, JobReplay>,
+    by_likeness: HashMap<u64, RecordId>,
 }
 
 impl<'a> Arrivals<'a> {
     pub fn from_now(archive: &'a Archive) -> Result<Self, StoreError> {
         let since = Timestamp::now() - CLOCK_SLACK;
-        let (seen, sent_as, jobs) = Default::default();
-        let mut arrivals = Arrivals { archive, since, seen, sent_as, jobs };
+        let (seen, sent_as, jobs, by_likeness) = Default::default();
+        let mut arrivals = Arrivals { archive, since, seen, sent_as, jobs, by_likeness };
         arrivals.unseen()?;
         Ok(arrivals)
     }
 
-    pub fn expect(&mut self, message: &Outgoing, vhost: &str) {
+    pub fn expect(&mut self, message: &Outgoing, record: &Record) {
+        if let Destination::Queue(queue) = &message.addressed.to {
+            self.by_likeness.insert(likeness(record, Some(queue)), record.id);
+        }
         if let Some((job, died_at)) = message.job {
-            let (id, vhost, to) = (message.name.id, vhost.to_owned(), message.addressed.to.clone());
+            let (id, vhost, to) =
+                (record.id, record.place.vhost.clone(), message.addressed.to.clone());
             self.jobs.insert(job, JobReplay { id, vhost, died_at, sent_at: Timestamp::now(), to });
         }
     }
@@ -71,7 +78,14 @@ impl<'a> Arrivals<'a> {
             let (replay, queue) = (self.jobs.get(&links?.job?)?, diagnosis.origin_queue.as_deref());
             replay.led_to(&place.vhost, queue, diagnosis.died_at(archived_at)).then_some(replay.id)
         };
-        links.and_then(|links| links.previous).or_else(by_sent_id).or_else(by_job)
+        // It may be another message, but then the same message still fails there.
+        let by_likeness =
+            || self.by_likeness.get(&likeness(record, diagnosis.origin_queue.as_deref())).copied();
+        links
+            .and_then(|links| links.previous)
+            .or_else(by_sent_id)
+            .or_else(by_job)
+            .or_else(by_likeness)
     }
 
     fn unseen(&mut self) -> Result<Vec<BatchKey>, StoreError> {

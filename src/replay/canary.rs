@@ -15,11 +15,12 @@ use super::arrivals::Arrivals;
 use super::monitor::Monitor;
 use super::not_sent::list;
 use super::outgoing::{Consumed, Outgoing};
-use super::{Depths, Sent, proof};
+use super::proof::Backlog;
+use super::{Depth, Depths, Options, Sent, proof};
 use crate::archive::Archive;
 use crate::archive::id::RecordId;
 use crate::archive::journal::IdSet;
-use crate::archive::record::Place;
+use crate::archive::record::Record;
 use crate::message::signature::Signature;
 use crate::search::Cause;
 
@@ -123,17 +124,21 @@ impl<'a> Canary<'a> {
         archive: &'a Archive,
         causes: &Causes,
         wanted: u64,
-        wait: Duration,
+        options: &Options,
         batch_age: Duration,
     ) -> anyhow::Result<Self> {
         let quotas = quotas(&Vec::from_iter(causes.values().map(|it| it.1)), wanted);
         let watched = causes.iter().zip(quotas).map(|((&signature, (cause, _)), quota)| {
-            let cause = cause.description.clone();
+            // What `retry` prints goes to the system's log, which no text from a message may reach.
+            let cause = match options.retry {
+                Some(_) => cause.exception_class().unwrap_or("no exception type").to_owned(),
+                None => cause.description.clone(),
+            };
             let report = CauseReport { signature, cause, ..CauseReport::default() };
             (signature, Watched { report, quota, ..Watched::default() })
         });
         Ok(Canary {
-            wait,
+            wait: options.canary_wait,
             lag: batch_age + UPLOAD_TIME,
             arrivals: Arrivals::from_now(archive)?,
             looked_at: Instant::now(),
@@ -161,11 +166,11 @@ impl<'a> Canary<'a> {
         &mut self,
         message: &Outgoing,
         cause: CauseKey,
-        place: &Place,
+        record: &Record,
         depths: &mut [Box<dyn Depths>],
     ) -> bool {
         let watched = self.causes.entry(cause).or_default();
-        let dlq = Consumed { source: message.source, queue: place.dlq.clone(), group: None };
+        let dlq = Consumed { source: message.source, queue: record.place.dlq.clone(), group: None };
         let blind = self.blind.entry(dlq.clone());
         if let Some(why) = blind.or_insert_with(|| trouble(proof::require_daemon(&dlq, depths))) {
             watched.report.stopped = Some(why.clone());
@@ -176,7 +181,7 @@ impl<'a> Canary<'a> {
         watched.in_flight += 1;
         let queue = (!watched.has_passed).then(|| message.consumed()).flatten();
         self.in_flight.insert(message.name.id, (cause, queue));
-        self.arrivals.expect(message, &place.vhost);
+        self.arrivals.expect(message, record);
         self.has_fresh_retries |= !message.addressed.changes.is_empty();
         true
     }
@@ -210,7 +215,8 @@ impl<'a> Canary<'a> {
             self.wait.as_secs_f64(),
             self.lag.as_secs_f64()
         )));
-        let mut next_glance = GLANCE_INTERVAL;
+        let (mut next_glance, mut backlogs) = (GLANCE_INTERVAL, HashMap::default());
+        self.glance(depths, &mut backlogs);
         let (start, before) = (Instant::now(), self.came_back.len());
         while self.causes.values().any(Watched::is_on_trial)
             && let Some(left) = (self.wait + self.lag).checked_sub(start.elapsed())
@@ -219,15 +225,13 @@ impl<'a> Canary<'a> {
             if monitor.is_cancelled() {
                 return Ok(());
             }
-            // SQS keeps no positions, so its proof needs to have seen when the backlog cleared.
             if start.elapsed() >= next_glance {
                 next_glance += GLANCE_INTERVAL;
-                let queues = self.causes.values().flat_map(|cause| &cause.queues).unique();
-                queues.for_each(|queue| drop(queue.depth(depths)));
+                self.glance(depths, &mut backlogs);
             }
             self.look()?;
         }
-        self.require_proof(depths);
+        self.require_proof(depths, &backlogs);
         self.look()?;
         self.causes.values_mut().for_each(|cause| cause.has_passed |= cause.is_on_trial());
         self.sampled += sent;
@@ -260,12 +264,28 @@ impl<'a> Canary<'a> {
         Ok(())
     }
 
+    /// Only Kafka keeps positions. Elsewhere the proof needs to have seen a backlog shrink.
+    fn glance(&self, depths: &mut [Box<dyn Depths>], backlogs: &mut HashMap<Consumed, Backlog>) {
+        for queue in self.causes.values().flat_map(|cause| &cause.queues).unique() {
+            let Ok(Depth { messages, .. }) = queue.depth(depths) else { continue };
+            let backlog = backlogs
+                .entry(queue.clone())
+                .or_insert(Backlog { first: messages, least: messages });
+            backlog.least = backlog.least.min(messages);
+        }
+    }
+
     /// Stops the causes whose silence proves nothing.
-    fn require_proof(&mut self, depths: &mut [Box<dyn Depths>]) {
+    fn require_proof(
+        &mut self,
+        depths: &mut [Box<dyn Depths>],
+        backlogs: &HashMap<Consumed, Backlog>,
+    ) {
         let mut on_trial = self.causes.values_mut().filter(|it| it.is_on_trial()).collect_vec();
         let queues = on_trial.iter().flat_map(|cause| &cause.queues).cloned().counts();
         let queues = HashMap::from_iter(queues.into_iter().map(|(queue, sent)| {
-            let trouble = trouble(proof::require_consumer(&queue, sent, depths));
+            let backlog = backlogs.get(&queue).copied().unwrap_or_default();
+            let trouble = trouble(proof::require_consumer(&queue, sent, backlog, depths));
             (queue, trouble)
         }));
         let mut dlqs = HashMap::default();

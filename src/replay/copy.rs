@@ -28,11 +28,12 @@ impl Replayer {
         source: usize,
         record: &Record,
         past: Past,
-        to: &Destination,
+        (to, force): (&Destination, bool),
     ) -> Result<(), NotSent> {
         let (source, place) = (&self.sources[source], &record.place);
-        // The name of a section says nothing about which cluster it reaches.
-        let is_elsewhere = self.environment.as_ref().is_some_and(|ours| *ours != place.environment)
+        // Neither the name of an environment nor that of a section proves which cluster it reaches.
+        let is_elsewhere = force
+            && self.environment.as_ref().is_some_and(|ours| *ours != place.environment)
             || place.source == SourceKind::RabbitMq && source.site().1 != place.vhost;
         if is_elsewhere {
             return Ok(());

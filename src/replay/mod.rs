@@ -13,6 +13,7 @@ pub(crate) mod claim;
 mod copy;
 mod dismiss;
 pub mod history;
+mod likeness;
 pub mod monitor;
 pub mod not_sent;
 mod options;

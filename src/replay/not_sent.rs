@@ -145,13 +145,13 @@ impl Reason {
 
     fn advice(self) -> &'static str {
         match self {
-            Reason::AlreadyReplayed => "--again sends them once more",
+            Reason::AlreadyReplayed => "`replay --again` sends them once more",
             Reason::Dismissed => "--state dismissed sends them all the same",
             Reason::Erased => "they are gone for good",
             Reason::Superseded => "replay the newer dead letters instead",
             Reason::Unlinked => "no rule retries them; replay or dismiss them yourself",
             Reason::ToOrigin => {
-                "name another queue, or leave out --copy; for another broker, set its own `environment`"
+                "name another queue, or leave out --copy; for another environment's broker, add --force"
             }
             Reason::OverLimit => "a rerun takes the next ones that are open",
             Reason::Foreign => "replay them with the configuration of that environment and vhost",

@@ -102,7 +102,7 @@ impl<'a> Preparer<'a> {
         let mut addressed =
             replayer.sources[source].address(&replayer.archive, record, past, options)?;
         if options.copy {
-            replayer.refuse_origin(source, record, past, &addressed.to)?;
+            replayer.refuse_origin(source, record, past, (&addressed.to, options.force))?;
             copy::strip_lineage(&mut addressed.envelope)?;
         } else if options.retry.is_some() {
             retry::check_linkable(record, &addressed)?;

@@ -105,7 +105,7 @@ impl Pass<'_> {
         };
         let verdict = verdict.and_then(|()| preparer.prepare(&record, journal.sends(copies)));
         match self.held.admit(group, verdict) {
-            Ok(message) => sending.send(&message, cause, &record.place),
+            Ok(message) => sending.send(&message, cause, &record),
             Err(not_sent) => sending.skip(not_sent, Name::of(&record)),
         }
     }

@@ -12,16 +12,25 @@ use super::{Depth, Depths};
 const DEPTH_TRIES: u32 = 12;
 const DEPTH_INTERVAL: Duration = Duration::from_millis(250);
 
+/// How many messages waited in a queue just after the sample was sent, and the fewest since.
+#[derive(Clone, Copy, Default)]
+pub struct Backlog {
+    pub first: u32,
+    pub least: u32,
+}
+
 pub fn require_consumer(
     queue: &Consumed,
     sent: usize,
+    backlog: Backlog,
     depths: &mut [Box<dyn Depths>],
 ) -> anyhow::Result<()> {
-    // In a busy queue nobody can tell whose messages wait, so a consumer is taken as enough.
+    // In a busy queue nobody can tell whose messages wait, so a consumer that gains on them is taken
+    // as enough. One that hangs on a dependency does not.
     let has_taken = |depth: Depth| {
-        depth
-            .has_taken_ours
-            .unwrap_or(depth.consumers > Some(0) || (depth.messages as usize) < sent)
+        let least = backlog.least.min(depth.messages);
+        let is_gaining = depth.consumers > Some(0) && (least < backlog.first || least == 0);
+        depth.has_taken_ours.unwrap_or(is_gaining || (depth.messages as usize) < sent)
     };
     ensure!(
         holds_soon(depths, queue, has_taken)?,

@@ -3,16 +3,16 @@
 //! All that it knows comes from the archive: a dead letter's links say how many tries it has had.
 
 use std::collections::BTreeMap;
-use std::hash::BuildHasher;
+
 use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::HashMap;
-use foldhash::fast::FixedState;
+use itertools::Itertools;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::likeness::like_a_replay;
 use super::not_sent::{NotSent, Reason};
 use super::returns::Linker;
 use super::{Addressed, Change, Options, Replayer, Scope, claim};
@@ -54,6 +54,8 @@ pub struct Backlog {
     pub waiting: u64,
     pub next_due_at: Option<Timestamp>,
     pub gave_up: u64,
+    /// Archived within `max_age`, but dead for longer.
+    pub too_old: u64,
     #[serde(skip)]
     retry: Retry,
 }
@@ -63,9 +65,7 @@ pub struct Backlog {
 pub struct Retry {
     pub rule: String,
     pub due: IdSet,
-    /// When each [`identity`] was first replayed.
-    replayed: HashMap<u64, Timestamp>,
-    /// Those that are due as first deaths.
+    /// Those that are due as first deaths, and are like an earlier replay.
     unlinked: IdSet,
 }
 
@@ -86,29 +86,31 @@ impl<'a> Survey<'a> {
         &self,
         mut take: impl FnMut(&'a str, &'a RetryRule, &Hit, u32, Standing),
     ) -> anyhow::Result<Vec<ReadError>> {
-        let rules = || self.rules.0.values();
-        let Some(max_age) = rules().map(|rule| rule.max_age).max() else { return Ok(Vec::new()) };
+        let Some(max_age) = self.rules.0.values().map(|rule| rule.max_age).max() else {
+            return Ok(Vec::new());
+        };
+        self.linker().for_each_since(self.now - max_age - self.margin, |hit, link| {
+            let covering = self.rules.covering(&(&*hit.cause).into());
+            let Some((name, rule)) = covering.filter(|_| self.scope.contains(&hit.cause.place))
+            else {
+                return;
+            };
+            let tries = link.map_or(0, |link| link.replays);
+            let standing = match rule.after.get(tries as usize) {
+                _ if hit.state != State::Open => Standing::Settled,
+                None => Standing::GaveUp,
+                Some(_) if hit.died_at + rule.max_age < self.now => Standing::TooOld,
+                Some(&delay) => Standing::DueAt(hit.archived_at() + delay),
+            };
+            take(name, rule, &hit, tries, standing);
+        })
+    }
+
+    fn linker(&self) -> Linker<'a> {
         // No try comes later than this after the one before it, so this far back lies every chain.
-        let chain = rules().map(|rule| rule.max_age * (rule.after.len() as u32 + 1)).max();
-        let linker = Linker::new(self.archive, self.journal, self.now - chain.unwrap_or_default());
-        linker.in_daemon(self.is_in_daemon).for_each_since(
-            self.now - max_age - self.margin,
-            |hit, link| {
-                let covering = self.rules.covering(&(&*hit.cause).into());
-                let Some((name, rule)) = covering.filter(|_| self.scope.contains(&hit.cause.place))
-                else {
-                    return;
-                };
-                let tries = link.map_or(0, |link| link.replays);
-                let standing = match rule.after.get(tries as usize) {
-                    _ if hit.state != State::Open => Standing::Settled,
-                    None => Standing::GaveUp,
-                    Some(_) if hit.died_at + rule.max_age < self.now => Standing::TooOld,
-                    Some(&delay) => Standing::DueAt(hit.archived_at() + delay),
-                };
-                take(name, rule, &hit, tries, standing);
-            },
-        )
+        let chain = |rule: &RetryRule| rule.max_age * (rule.after.len() as u32 + 1);
+        let since = self.now - self.rules.0.values().map(chain).max().unwrap_or_default();
+        Linker::new(self.archive, self.journal, since).in_daemon(self.is_in_daemon)
     }
 }
 
@@ -131,26 +133,27 @@ impl Replayer {
             margin: Duration::ZERO,
             is_in_daemon: false,
         };
-        let unreadable = survey.for_each(|name, _, hit, tries, standing| {
+        let mut first_deaths = Vec::new();
+        let mut unreadable = survey.for_each(|name, _, hit, tries, standing| {
             let Some(backlog) = all.get_mut(name) else { return };
             match standing {
                 Standing::DueAt(time) if time <= now => {
                     backlog.due += 1;
                     backlog.retry.due.insert(hit.id);
-                    if tries == 0 {
-                        backlog.retry.unlinked.insert(hit.id);
-                    }
+                    first_deaths.extend((tries == 0).then(|| hit.clone()));
                 }
                 Standing::DueAt(time) => {
                     backlog.waiting += 1;
                     backlog.next_due_at = Some(backlog.next_due_at.map_or(time, |it| it.min(time)));
                 }
                 Standing::GaveUp => backlog.gave_up += 1,
-                Standing::Settled => backlog.retry.note_replays(&journal, hit),
-                Standing::TooOld => {}
+                Standing::TooOld => backlog.too_old += 1,
+                Standing::Settled => {}
             }
         })?;
-        Ok((all, unreadable))
+        let unlinked = like_a_replay(archive, &survey.linker(), first_deaths, &mut unreadable)?;
+        all.values_mut().for_each(|backlog| backlog.retry.unlinked = unlinked.clone());
+        Ok((all, unreadable.into_iter().unique_by(ToString::to_string).collect()))
     }
 }
 
@@ -170,31 +173,10 @@ impl Backlog {
 }
 
 impl Retry {
-    fn note_replays(&mut self, journal: &Journal, hit: &Hit) {
-        let Some(identity) = identity(hit) else { return };
-        let events = journal.history(&Vec::from_iter(hit.ids()));
-        if let Some(replay) = events.iter().find(|event| event.to.is_some()) {
-            let first = self.replayed.entry(identity).or_insert(replay.at);
-            *first = replay.at.min(*first);
-        }
-    }
-
-    /// A consumer that parks a new message in place of the failed one drops the replay's headers.
-    /// Each of its deaths would look like the first, and be retried for ever.
     pub(super) fn lost_link(&self, hit: &Hit) -> Option<NotSent> {
-        let replayed_at = self.replayed.get(&identity(hit)?)?;
-        (self.unlinked.contains(hit.id) && *replayed_at <= hit.archived_at()).then(|| {
-            Reason::Unlinked
-                .because("it has the message id of an earlier replay, but not its headers")
-        })
+        let cause = "it is like a message that was replayed, but lacks the replay's headers";
+        self.unlinked.contains(hit.id).then(|| Reason::Unlinked.because(cause))
     }
-}
-
-/// Only RabbitMQ's message ids say which message it is: Kafka's keys repeat, and SQS gives new ones.
-fn identity(hit: &Hit) -> Option<u64> {
-    let id =
-        hit.message_id.as_deref().filter(|_| hit.cause.place.source == SourceKind::RabbitMq)?;
-    Some(FixedState::default().hash_one((&hit.cause.place, &hit.cause.origin_queue, id)))
 }
 
 /// Holds back a message whose next death would look like a first one.

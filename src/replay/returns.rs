@@ -9,7 +9,7 @@ use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::archive::id::RecordId;
-use crate::archive::journal::{Destination, IdSet, Journal, Kind, State};
+use crate::archive::journal::{Destination, Event, IdSet, Journal, Kind, State};
 use crate::archive::{Archive, ReadError};
 use crate::message::SourceKind;
 use crate::message::lineage::Links;
@@ -144,25 +144,39 @@ impl<'a> Linker<'a> {
 
     fn replayed_jobs(&mut self) -> anyhow::Result<HashMap<u64, Vec<JobReplay>>> {
         let mut jobs = HashMap::<_, Vec<_>>::default();
+        let unreadable = self.for_each_replayed(false, |hit, events| {
+            let Some(job) = hit.links.as_ref().and_then(|links| links.job) else { return };
+            jobs.entry(job).or_default().extend(events.iter().filter_map(|event| {
+                let (vhost, to) = (hit.cause.place.vhost.clone(), event.to?.clone());
+                Some(JobReplay { id: hit.id, vhost, died_at: hit.died_at, sent_at: event.at, to })
+            }));
+        })?;
+        self.unreadable.extend(unreadable);
+        Ok(jobs)
+    }
+
+    /// Streams at least the messages of the recent replays, each with its history. Returns what
+    /// could not be read.
+    pub(super) fn for_each_replayed(
+        &self,
+        with_message_ids: bool,
+        mut take: impl FnMut(Hit, &[Event]),
+    ) -> anyhow::Result<Vec<ReadError>> {
         let acts = self.journal.acts();
         let acts = acts.filter(|act| act.kind == Kind::Replay && act.at >= self.replayed_since);
         let oldest = acts.flat_map(|act| &act.parts).filter_map(|part| part.ids.batches().next());
-        let Some(oldest) = oldest.min() else { return Ok(jobs) };
+        let Some(oldest) = oldest.min() else { return Ok(Vec::new()) };
         let filter = Filter {
             archived_since: Some(Moment(oldest.time())),
             state: vec![State::Replayed, State::Dismissed],
             ..self.queues.clone()
         };
-        let coverage = self.search(&filter)?.with_message_ids(false).for_each(|hit| {
-            let Some(job) = hit.links.as_ref().and_then(|links| links.job) else { return };
-            let events = self.journal.history(&Vec::from_iter(hit.ids()));
-            jobs.entry(job).or_default().extend(events.into_iter().filter_map(|event| {
-                let (vhost, to) = (hit.cause.place.vhost.clone(), event.to?.clone());
-                Some(JobReplay { id: hit.id, vhost, died_at: hit.died_at, sent_at: event.at, to })
-            }));
-        })?;
-        self.unreadable.extend(coverage.unreadable);
-        Ok(jobs)
+        let coverage =
+            self.search(&filter)?.with_message_ids(with_message_ids).for_each(|hit| {
+                let events = self.journal.history(&Vec::from_iter(hit.ids()));
+                take(hit, &events)
+            })?;
+        Ok(coverage.unreadable)
     }
 
     fn search(&self, filter: &Filter) -> anyhow::Result<Search<'a>> {

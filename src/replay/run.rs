@@ -84,9 +84,9 @@ impl Replayer {
         let connect = |&at: &usize| Ok((at, self.sources[at].connect(options, monitor)?));
         let publishers =
             Publishers::new(plan.sources.iter().map(connect).collect::<anyhow::Result<_>>()?);
-        let canary = options.canary.map(|count| {
-            Canary::new(archive, &plan.causes, count.get(), options.canary_wait, self.batch_age)
-        });
+        let canary = options
+            .canary
+            .map(|count| Canary::new(archive, &plan.causes, count.get(), options, self.batch_age));
         let canary = canary.transpose()?;
 
         let draft = |journal: &Journal| Act {

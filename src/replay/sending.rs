@@ -13,7 +13,7 @@ use super::not_sent::{Name, NotSent, Reason};
 use super::recorder::{MAX_IN_FLIGHT, Recorder, WINDOW};
 use super::{DepthError, Depths, Options, Publisher, Sent, Summary};
 use crate::archive::Archive;
-use crate::archive::record::Place;
+use crate::archive::record::Record;
 
 const STORE_POLL: Duration = Duration::from_millis(1);
 const DEPTH_POLL: Duration = Duration::from_millis(200);
@@ -69,7 +69,7 @@ impl Sending<'_> {
         &mut self,
         message: &Outgoing,
         cause: CauseKey,
-        place: &Place,
+        record: &Record,
     ) -> anyhow::Result<()> {
         let publisher = self.publishers.all.iter().position(|it| it.0 == message.source);
         if let Some(next) = publisher.filter(|&next| next != self.publishers.current) {
@@ -80,7 +80,7 @@ impl Sending<'_> {
         self.wait_for_rate()?;
         self.wait_for_window()?;
         if let Some(canary) = &mut self.canary
-            && !canary.expect(message, cause, place, &mut self.depths)
+            && !canary.expect(message, cause, record, &mut self.depths)
         {
             return Ok(());
         }

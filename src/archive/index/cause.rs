@@ -28,6 +28,11 @@ impl Cause {
         exception.class.clone().or_else(|| exception.stated_type.clone())
     }
 
+    /// The exception's type, if it is fit for logs and alerts.
+    pub fn exception_class(&self) -> Option<&str> {
+        self.exception.as_deref().filter(|_| self.is_exception_class)
+    }
+
     pub fn of(record: &Record, diagnosis: &Diagnosis) -> Self {
         Cause {
             place: (*record.place).clone(),

@@ -17,7 +17,7 @@ const ERASED: &str = "[erased]";
 /// Copies of acts that 0.1.0 wrote.
 const PACKS: &str = "v1/journal/packs/";
 /// Their values are times, ids of ours, or names from a topology.
-const HARMLESS_OPTIONS: [&str; 15] = [
+const HARMLESS_OPTIONS: [&str; 16] = [
     "--since",
     "--until",
     "--archived-since",
@@ -30,6 +30,7 @@ const HARMLESS_OPTIONS: [&str; 15] = [
     "--signature",
     "--state",
     "--act",
+    "--rule",
     "--to-queue",
     "--to-exchange",
     "--drop-header",

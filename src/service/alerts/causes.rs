@@ -203,7 +203,7 @@ fn tell(alerts: &Alerts, Finding { cause, messages, gave_up }: Finding) {
     alerts.announce(&Event {
         origin_queue: cause.origin_queue.clone(),
         reason: cause.reason.clone(),
-        exception_type: cause.exception.clone().filter(|_| cause.is_exception_class),
+        exception_type: cause.exception_class().map(str::to_owned),
         gave_up,
         ..alerts.event_of_cause(kind, &cause.place, signature, messages)
     });

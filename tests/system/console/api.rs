@@ -68,6 +68,9 @@ fn a_confirmation_carries_out_the_plan_that_was_shown_and_only_once() {
     );
     scene.sink.drain();
     assert_eq!(matched(), before);
+    // Nor is what died in time, but was archived later.
+    let _scene = scene.failing("delayed", 1, 2);
+    assert_eq!(matched(), 3);
 
     // A filter that is not understood must not widen into everything.
     let misspelt = json!({"action": "replay", "filter": "signatur=1"});

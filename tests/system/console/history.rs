@@ -31,8 +31,8 @@ fn an_act_records_its_pace_and_why_messages_were_not_sent() {
     assert_eq!(
         replay["not_sent"],
         json!([
-            {"reason": "nacked", "why": full, "messages": 1, "tried": true},
-            {"reason": "dismissed", "why": "dismissed", "messages": 1, "tried": false},
+            {"reason": "nacked", "why": full, "messages": 1, "tried": true, "owed": true},
+            {"reason": "dismissed", "why": "dismissed", "messages": 1, "tried": false, "owed": false},
         ])
     );
     assert_eq!([&replay["stopped"], &dismissal["not_sent"]], [&Value::Null, &json!([])]);

@@ -59,4 +59,10 @@ fn a_copy_is_refused_into_its_origin_but_may_go_to_that_name_in_another_environm
     staging.run(&["replay", "--yes", "--to-queue", &scene.work]).exits(2);
     staging.run(&["replay", "--yes", "--copy", "--to-queue", &scene.work]).ok();
     assert_eq!((vhost.client.ready(&scene.work), scene.in_state("open")), (1, ids(0..1)));
+
+    // The same broker, under another name.
+    let renamed = scene.sink.with("environment", "laptop");
+    let copy = ["replay", "--yes", "--copy", "--to-queue", &scene.work];
+    assert_says(renamed.run(&copy).exits(2).text(), &["add --force"]);
+    renamed.run(&[&copy[..], &["--force"]].concat()).ok();
 }

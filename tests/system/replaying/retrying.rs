@@ -5,7 +5,7 @@ use rig::wire::Letter;
 use rig::{Proxy, Sink, wait_for};
 use serde_json::{Value, json};
 
-use super::scene::{Scene, assert_says, not_sent};
+use super::scene::{Scene, assert_says, died_in, not_sent};
 use crate::searching::fixture::{self, Session, died};
 use crate::service::fixture::Vhost;
 use crate::support::{numbered, sink, wait_until_archived, with_s3_credentials};
@@ -65,6 +65,7 @@ fn a_message_is_due_by_its_number_of_tries_if_the_rule_covers_it() {
         let rule = retry(&sink, &[]);
         let counts = [&rule["due"], &rule["plan"]["messages"], &rule["waiting"], &rule["gave_up"]];
         assert_eq!(counts, [3, 3, 2, 1], "{rule}");
+        assert_eq!(rule["too_old"], 1);
         sink.run(&["index"]).ok();
     }
     assert_eq!(sink.search(&["--state", "replayed"]).len(), 0);
@@ -85,6 +86,66 @@ fn a_message_whose_next_death_would_look_like_a_first_is_left_alone() {
     let summary = &retry(&scene.sink, &["--yes"])["summary"];
     assert_eq!(not_sent(&summary["skipped"]), [("unlinked", vec!["m-0"])]);
     assert_eq!((scene.depth(), scene.sink.files("archive/v1/journal/acts").len()), (0, 2));
+}
+
+fn without_id(body: &str) -> Letter {
+    let letter = Letter::new("", body.to_owned());
+    Letter { properties: letter.properties.without("message_id"), ..letter }
+}
+
+#[test]
+fn without_an_id_the_body_shows_a_second_death_even_if_the_first_is_past_max_age() {
+    let scene = Scene::new();
+    let mut scene = Scene { sink: with_rule(scene.sink, &scene.work, &["0s"]), ..scene };
+    let (work, long_ago) = (scene.work.clone(), ago(25 * 60));
+    let death = rig::wire::Field::death(&work, "rejected", long_ago.as_second() as u64);
+    let first = without_id("order 1").header("x-death", rig::wire::Field::array(&[death]));
+    let session = Session { dlq: &scene.dlq, ..ORDERS };
+    fixture::store(&fixture::open(&scene.sink), session.batch(long_ago, 1, [first]));
+    scene.replay(&[]).ok();
+    scene.take();
+    scene.kill([without_id("order 1"), without_id("order 2")]);
+    let plan = &retry(&scene.sink, &[])["plan"];
+    assert_eq!(not_sent(&plan["skipped"]), [("unlinked", vec!["-"])]);
+    assert_eq!(plan["messages"], 1);
+}
+
+#[test]
+fn a_canary_that_is_parked_as_a_new_message_has_come_back_and_its_text_is_not_logged() {
+    let scene = Scene::new();
+    let sink = with_rule(scene.sink, &scene.work, &["0s"]).with("retry.gateway.canary_wait", "20s");
+    let mut scene = Scene { sink, ..scene };
+    let failed = |body| {
+        (without_id(body).header("x-exception-type", "java.io.IOException"))
+            .header("x-exception-message", "private words")
+    };
+    scene.kill([failed("order 1"), failed("order 2")]);
+    let _daemon = scene.sink.start();
+    let ran = std::thread::scope(|scope| {
+        let retry = scope.spawn(|| scene.sink.run(&["retry", "--yes"]));
+        scene.client.wait_until_ready(&scene.work, 1);
+        let taken = scene.client.get(&scene.work).unwrap();
+        scene.client.ack(taken.tag, false);
+        scene.client.fill(&scene.dlq, [died_in(&scene.work, failed("order 1"))]);
+        retry.join().unwrap().exits(2)
+    });
+    assert_says(ran.text(), &["IOException): 1 sent, 1 came back"]);
+    assert!(!format!("{}{}", ran.text(), ran.stderr).contains("private"));
+    assert_says(scene.history()[0]["selection"].as_str().unwrap(), &["gateway"]);
+}
+
+#[test]
+fn a_canary_behind_a_consumer_that_hangs_proves_nothing() {
+    let scene = Scene::new();
+    let mut scene = Scene { sink: with_rule(scene.sink, &scene.work, &["0s"]), ..scene };
+    scene.kill(numbered(0..3));
+    scene.client.fill(&scene.work, numbered(3..6));
+    let mut hanging = rig::Broker::shared().client();
+    hanging.consume(&scene.work, 1);
+    scene.client.wait_until_ready(&scene.work, 2);
+    let _daemon = scene.sink.start();
+    assert_says(&scene.sink.run(&["retry", "--yes"]).exits(2).stderr, &["proves nothing"]);
+    assert_eq!(scene.in_state("replayed"), ["m-0"]);
 }
 
 #[test]
