@@ -7,7 +7,7 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::message::kafka::{Fields, Position};
-use crate::message::{Blob, Envelope, SourceKind, amqp, kafka, sqs};
+use crate::message::{Blob, Envelope, amqp, amqp10, kafka, sqs};
 
 /// `Bytes` is [`Escaped`] when it is written, and that text when it is read.
 #[derive(Serialize, Deserialize)]
@@ -18,6 +18,7 @@ pub struct Raw<'a, Bytes> {
     properties_object: Option<Cow<'a, Blob>>,
     kafka: Option<Kafka<'a, Bytes>>,
     sqs: Option<Sqs<Bytes>>,
+    amqp10: Option<Bytes>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -98,8 +99,8 @@ impl<'a> Raw<'a, Escaped<'a>> {
             let headers = fields.headers().map(header).collect();
             Kafka { position: Cow::Borrowed(position), key: fields.key().map(Escaped), headers }
         });
-        // Empty properties are malformed, so a release that does not know the source never replays such a record.
-        let is_amqp = envelope.source() == SourceKind::RabbitMq;
+        // Empty properties are malformed, so a release that does not know the envelope never replays such a record.
+        let is_amqp = matches!(envelope, Envelope::Amqp(_));
         let properties = Escaped(if is_amqp { envelope.encoded() } else { &[] });
         Raw {
             exchange,
@@ -108,6 +109,7 @@ impl<'a> Raw<'a, Escaped<'a>> {
             properties_object: envelope.blob().map(Cow::Borrowed),
             kafka,
             sqs: envelope.sqs().map(Sqs::of),
+            amqp10: envelope.amqp10().map(|envelope| Escaped(envelope.sections())),
         }
     }
 }
@@ -118,6 +120,9 @@ impl Raw<'_, &str> {
             return Envelope::Sqs(sqs::Envelope::new(sqs.into_fields()));
         }
         let blob = self.properties_object.map(Cow::into_owned);
+        if let Some(sections) = self.amqp10 {
+            return Envelope::Amqp10(amqp10::Envelope::new(unescape(sections), blob));
+        }
         let Some(Kafka { position, key, headers }) = self.kafka else {
             return Envelope::Amqp(amqp::Envelope {
                 exchange: unescape(self.exchange),

@@ -23,6 +23,7 @@ impl Message {
         };
         match &self.envelope {
             Envelope::Amqp(envelope) => envelope.fingerprint_parts(body, add),
+            Envelope::Amqp10(envelope) => envelope.fingerprint_parts(body, add),
             Envelope::Kafka(envelope) => envelope.fingerprint_parts(body, add),
             Envelope::Sqs(envelope) => envelope.fields.fingerprint_parts(body, add),
         }

@@ -1,6 +1,7 @@
 //! What a dead letter is and what can be read from its bytes. No I/O happens here.
 
 pub mod amqp;
+pub mod amqp10;
 pub mod body;
 pub mod diagnosis;
 pub mod fingerprint;
@@ -28,6 +29,7 @@ pub struct Message {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Envelope {
     Amqp(amqp::Envelope),
+    Amqp10(amqp10::Envelope),
     Kafka(kafka::Envelope),
     Sqs(sqs::Envelope),
 }
@@ -42,6 +44,25 @@ pub enum SourceKind {
     RabbitMq,
     Kafka,
     Sqs,
+}
+
+/// What a RabbitMQ queue is read over. The broker converts a message that was published over the other.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Protocol {
+    #[default]
+    #[serde(rename = "0-9-1")]
+    Amqp091,
+    #[serde(rename = "1.0")]
+    Amqp10,
+}
+
+impl std::fmt::Display for Protocol {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str(match self {
+            Protocol::Amqp091 => "AMQP 0-9-1",
+            Protocol::Amqp10 => "AMQP 1.0",
+        })
+    }
 }
 
 /// A vhost, or the name of a section. Sections of two sources may share a name.
@@ -87,16 +108,17 @@ impl std::str::FromStr for SourceKind {
 impl Envelope {
     pub fn source(&self) -> SourceKind {
         match self {
-            Envelope::Amqp(_) => SourceKind::RabbitMq,
+            Envelope::Amqp(_) | Envelope::Amqp10(_) => SourceKind::RabbitMq,
             Envelope::Kafka(_) => SourceKind::Kafka,
             Envelope::Sqs(_) => SourceKind::Sqs,
         }
     }
 
-    /// The properties and headers in AMQP's encoding; abridged if there is a [`Envelope::blob`].
+    /// The properties and headers in AMQP 0-9-1's encoding; abridged if there is a [`Envelope::blob`].
     pub fn encoded(&self) -> &[u8] {
         match self {
             Envelope::Amqp(envelope) => &envelope.properties,
+            Envelope::Amqp10(envelope) => envelope.properties(),
             Envelope::Kafka(envelope) => envelope.properties(),
             Envelope::Sqs(envelope) => envelope.properties(),
         }
@@ -106,6 +128,7 @@ impl Envelope {
     pub fn blob(&self) -> Option<&Blob> {
         match self {
             Envelope::Amqp(envelope) => envelope.properties_object.as_ref(),
+            Envelope::Amqp10(envelope) => envelope.sections_object.as_ref(),
             Envelope::Kafka(envelope) => envelope.fields_object.as_ref(),
             Envelope::Sqs(_) => None,
         }
@@ -115,6 +138,7 @@ impl Envelope {
     pub fn encode_blob(&self, blob: Vec<u8>) -> Vec<u8> {
         match self {
             Envelope::Amqp(_) | Envelope::Sqs(_) => blob,
+            Envelope::Amqp10(_) => amqp10::view::as_properties(&blob),
             Envelope::Kafka(_) => kafka::Fields(blob).as_properties(),
         }
     }
@@ -123,7 +147,15 @@ impl Envelope {
     pub fn route(&self) -> [&[u8]; 2] {
         match self {
             Envelope::Amqp(envelope) => [&envelope.exchange, &envelope.routing_key],
+            Envelope::Amqp10(envelope) => [&envelope.exchange, &envelope.routing_key],
             Envelope::Kafka(_) | Envelope::Sqs(_) => [&[], &[]],
+        }
+    }
+
+    pub fn amqp10(&self) -> Option<&amqp10::Envelope> {
+        match self {
+            Envelope::Amqp10(envelope) => Some(envelope),
+            _ => None,
         }
     }
 

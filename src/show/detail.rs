@@ -1,17 +1,20 @@
 //! A message's fields, the queues that it died in, and its stack trace.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 
 use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::archive::id::RecordId;
 use crate::archive::record::Record;
-use crate::archive::view::View;
+use crate::archive::view::{HeaderView, View};
 use crate::message::amqp::death::{Death, from_unix_seconds};
+use crate::message::amqp10::layout::{APPLICATION_PROPERTIES, Layout};
+use crate::message::amqp10::view::{FOOTER_PREFIX, PROPERTY_PREFIX};
 use crate::message::diagnosis::Diagnosis;
 use crate::message::framework::holds_stack_trace;
-use crate::message::{SourceKind, lossy_prefix, sqs};
+use crate::message::{Protocol, SourceKind, amqp10, lossy_prefix, sqs};
 
 use crate::message::amqp::table::Value;
 use crate::message::amqp::wire::MAX_SHORT_BYTES;
@@ -27,6 +30,11 @@ pub struct Detail<'a> {
     pub size: u64,
     #[serde(skip)]
     of_sqs: Option<&'a sqs::Fields>,
+    #[serde(skip)]
+    of_amqp10: Option<&'a amqp10::Envelope>,
+    /// The headers that stand for properties of AMQP 1.0. They are not among the view's.
+    #[serde(skip)]
+    amqp10_properties: Vec<HeaderView<'a>>,
     /// Only for Kafka.
     key: Option<Cow<'a, str>>,
     pub cause: String,
@@ -59,7 +67,13 @@ impl<'a> Detail<'a> {
         let mut view = View::of(&record.message, Some(diagnosis), record.archived_at());
         let caveats = caveats(record, diagnosis, &view);
         polish_headers(&mut view, diagnosis);
+        let of_amqp10 = record.message.envelope.amqp10();
+        let is_property = |header: &mut HeaderView| {
+            of_amqp10.is_some() && header.name.starts_with(PROPERTY_PREFIX)
+        };
         Detail {
+            of_amqp10,
+            amqp10_properties: view.headers.extract_if(.., is_property).collect(),
             id: record.id,
             source: record.place.source,
             of_sqs: record.message.envelope.sqs(),
@@ -87,7 +101,20 @@ impl<'a> Detail<'a> {
         }
     }
 
-    /// The basic properties that are set, by their names in a record, and SQS's system attributes.
+    /// The headers under their titles: for AMQP 1.0, the sections that they come from.
+    pub fn headers_by_title(&self) -> Vec<(&'static str, Vec<&HeaderView<'a>>)> {
+        let headers = self.view.headers.iter();
+        let Some(envelope) = self.of_amqp10 else { return vec![("Headers", headers.collect())] };
+        let section = Layout::of(envelope.sections()).section(APPLICATION_PROPERTIES);
+        let keys = section.into_iter().flat_map(|it| it.entries()).map(|(key, _)| key.to_bytes());
+        let names: HashSet<_> = keys.map(|key| readable(&key).into_owned()).collect();
+        let (own, others): (_, Vec<_>) = headers.partition(|it| names.contains(&*it.name));
+        let (footer, annotations) =
+            others.into_iter().partition(|it| it.name.starts_with(FOOTER_PREFIX));
+        vec![("Annotations", annotations), ("Application properties", own), ("Footer", footer)]
+    }
+
+    /// The basic properties that are set, by their names in a record, and those of its own source.
     pub fn properties(&self) -> Vec<(&str, String)> {
         let view = &self.view;
         let texts = [
@@ -117,10 +144,15 @@ impl<'a> Detail<'a> {
             ]
         });
         let of_sqs = self.of_sqs.iter().flat_map(|fields| &fields.system_attributes);
+        let protocol = ("protocol", self.of_amqp10.map(|_| Protocol::Amqp10.to_string()));
+        let of_amqp10 = (self.amqp10_properties.iter())
+            .map(|it| (&it.name[PROPERTY_PREFIX.len()..], Some(it.value.to_string())));
         let all = texts.map(|(name, text)| (name, text.as_deref().map(str::to_owned)));
         all.into_iter()
             .chain(others)
             .chain(of_kafka)
+            .chain([protocol])
+            .chain(of_amqp10)
             .chain(of_sqs.map(|(name, value)| (&**name, Some(value.clone()))))
             .filter_map(|(name, value)| Some((name, value?)))
             .collect()

@@ -19,7 +19,7 @@ use message::amqp::abridge::abridge;
 use message::diagnosis::Diagnosis;
 
 use message::amqp::properties::{HEADERS_FLAG, Properties};
-use message::{Body, Envelope, Message, amqp};
+use message::{Body, Envelope, Message, amqp, amqp10};
 
 /// What `frame` needs of its parent module.
 #[derive(Debug, thiserror::Error)]
@@ -39,12 +39,35 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         }
     }
     interpret(bytes.to_vec(), bytes);
+    interpret_sections(bytes);
     // As the contents of the header table, where mutations need not keep any length right.
     interpret(
         [&HEADERS_FLAG.to_be_bytes()[..], &(bytes.len() as u32).to_be_bytes(), bytes].concat(),
         bytes,
     );
 });
+
+fn interpret_sections(encoded: &[u8]) {
+    use amqp10::layout::{Layout, Part, Splitter};
+    let (mut sections, mut body) = (Vec::new(), Vec::new());
+    let mut take = |part, bytes: &[u8], _| match part {
+        Part::Sections => sections.extend_from_slice(bytes),
+        Part::Body => body.extend_from_slice(bytes),
+    };
+    let mut splitter = Splitter::default();
+    encoded.chunks(7).for_each(|piece| splitter.push(piece, &mut take));
+    splitter.finish(&mut take);
+    assert_eq!(sections.len() + body.len(), encoded.len());
+    let (mut joined, size) = Layout::of(&sections).join(&body[..], body.len() as u64);
+    assert_eq!(joined.read_to_end(&mut Vec::new()).unwrap() as u64, size);
+
+    for sections in [amqp10::abridge::abridge(&sections[..]).unwrap(), sections.clone()] {
+        let envelope = Envelope::Amqp10(amqp10::Envelope::new(sections, None));
+        let message = Message { envelope, body: Body::Inline(body.clone()) };
+        message.fingerprint(["", "", ""]);
+        Diagnosis::of(&message, "dlq", jiff::Timestamp::MAX).expect("any sections have a view");
+    }
+}
 
 fn interpret(properties: Vec<u8>, body: &[u8]) {
     let envelope = Envelope::Amqp(amqp::Envelope { properties, ..Default::default() });

@@ -11,7 +11,7 @@ use crate::archive::id::RecordId;
 use crate::archive::record::{Delivery, Place, Record};
 use crate::message::amqp::wire::{Cursor, put_long};
 use crate::message::fingerprint::Fingerprint;
-use crate::message::{Blob, Body, Envelope, Message, amqp, kafka, sqs};
+use crate::message::{Blob, Body, Envelope, Message, amqp, amqp10, kafka, sqs};
 
 /// A frame is searched while it is still in the processor's cache.
 const FRAME_BYTES: usize = 256 << 10;
@@ -22,6 +22,7 @@ enum Kind<'a> {
     Amqp,
     Kafka(Cow<'a, kafka::Position>),
     Sqs(Cow<'a, sqs::Fields>),
+    Amqp10,
 }
 
 #[derive(Default)]
@@ -39,6 +40,7 @@ impl ContentsBuilder {
         put_delivery(&mut self.frame, delivery);
         let (kind, fields) = match &message.envelope {
             Envelope::Amqp(it) => (Kind::Amqp, &it.properties[..]),
+            Envelope::Amqp10(it) => (Kind::Amqp10, it.sections()),
             Envelope::Kafka(it) => (Kind::Kafka(Cow::Borrowed(&it.position)), &it.fields.0[..]),
             Envelope::Sqs(it) => (Kind::Sqs(Cow::Borrowed(&it.fields)), &[][..]),
         };
@@ -94,6 +96,7 @@ impl Decoder {
         message.envelope = match kind {
             Kind::Sqs(fields) => Envelope::Sqs(sqs::Envelope::new(fields.into_owned())),
             Kind::Amqp => Envelope::Amqp(amqp::Envelope { properties_object: objects.0, ..amqp }),
+            Kind::Amqp10 => Envelope::Amqp10(amqp10::Envelope::new(amqp.properties, objects.0)),
             Kind::Kafka(position) => Envelope::Kafka(kafka::Envelope::new(
                 position.into_owned(),
                 kafka::Fields(amqp.properties),

@@ -55,8 +55,10 @@ impl<W: Write> Page<W> {
 
         let properties = detail.properties().into_iter();
         self.section("Properties", properties.map(|(name, value)| vec![name.into(), value]))?;
-        let headers = view.headers.iter().map(|header| [&*header.name, header.kind, &header.value]);
-        self.section("Headers", headers.map(|cells| cells.map(String::from).into()))?;
+        for (title, headers) in detail.headers_by_title() {
+            let rows = headers.iter().map(|header| [&*header.name, header.kind, &header.value]);
+            self.section(title, rows.map(|cells| cells.map(String::from).into()))?;
+        }
         if let Some(trace) = detail.stack_trace.as_deref().or(view.exception_message) {
             self.heading(if detail.stack_trace.is_some() { "Stack trace" } else { "Exception" })?;
             self.block(trace, MAX_LINES)?;

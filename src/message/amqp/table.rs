@@ -187,9 +187,14 @@ impl Serialize for AtDepth<'_> {
 /// Appends one entry to the contents of a table.
 pub fn put_entry(table: &mut Vec<u8>, name: &[u8], value: Value) {
     put_short(table, name);
+    put_value(table, value);
+}
+
+/// Appends a value with its type tag, as the contents of an array hold it.
+pub fn put_value(out: &mut Vec<u8>, value: Value) {
     let mut fixed = |tag, bytes: &[u8]| {
-        table.push(tag);
-        table.extend_from_slice(bytes);
+        out.push(tag);
+        out.extend_from_slice(bytes);
     };
     let (tag, contents) = match value {
         Value::Void => return fixed(b'V', &[]),
@@ -206,6 +211,6 @@ pub fn put_entry(table: &mut Vec<u8>, name: &[u8], value: Value) {
         Value::Array(array) => (b'A', array.0),
         Value::Table(nested) => (b'F', nested.0),
     };
-    table.push(tag);
-    put_long(table, contents);
+    out.push(tag);
+    put_long(out, contents);
 }

@@ -1,4 +1,4 @@
-//! MessagePack and CBOR, which are read as JSON.
+//! MessagePack, CBOR and AMQP 1.0's values, which are read as JSON.
 
 use std::io::ErrorKind::UnexpectedEof;
 
@@ -7,6 +7,7 @@ use ciborium::Value;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::transcode::Json;
+use crate::message::amqp10;
 
 /// The same as for JSON.
 const MAX_DEPTH: usize = 127;
@@ -15,6 +16,8 @@ const MAX_DEPTH: usize = 127;
 pub enum BinaryJson {
     MessagePack,
     Cbor,
+    /// Only read: JSON cannot tell which of its types a value had.
+    Amqp10,
 }
 
 enum Malformed {
@@ -38,11 +41,15 @@ impl BinaryJson {
         match self {
             BinaryJson::MessagePack => "MessagePack",
             BinaryJson::Cbor => "CBOR",
+            BinaryJson::Amqp10 => "AMQP 1.0's encoding",
         }
     }
 
     /// `is_whole`: nothing follows `start`.
     pub fn is_valid(self, start: &[u8], is_whole: bool) -> bool {
+        if self == BinaryJson::Amqp10 {
+            return !is_whole || self.to_json(start).is_some();
+        }
         match self.parse::<IgnoredAny>(start) {
             Ok(_) => true,
             Err(Malformed::CutShort) => !is_whole,
@@ -51,7 +58,10 @@ impl BinaryJson {
     }
 
     pub(super) fn to_json(self, bytes: &[u8]) -> Option<Vec<u8>> {
-        self.parse::<Json>(bytes).ok().map(|json| json.text)
+        match self {
+            BinaryJson::Amqp10 => amqp10::json::to_json(bytes),
+            _ => self.parse::<Json>(bytes).ok().map(|json| json.text),
+        }
     }
 
     pub(super) fn of_json(self, json: &str) -> Option<Vec<u8>> {
@@ -60,6 +70,7 @@ impl BinaryJson {
         match self {
             BinaryJson::MessagePack => rmp_serde::encode::write(&mut bytes, &value).ok()?,
             BinaryJson::Cbor => ciborium::into_writer(&value, &mut bytes).ok()?,
+            BinaryJson::Amqp10 => return None,
         }
         Some(bytes)
     }
@@ -72,6 +83,7 @@ impl BinaryJson {
     fn parse<T: DeserializeOwned>(self, mut bytes: &[u8]) -> Result<T, Malformed> {
         use rmp_serde::decode::Error::{InvalidDataRead, InvalidMarkerRead};
         let value = match self {
+            BinaryJson::Amqp10 => return Err(Malformed::Otherwise),
             BinaryJson::MessagePack => {
                 let mut input = rmp_serde::Deserializer::new(&mut bytes);
                 input.set_max_depth(MAX_DEPTH);

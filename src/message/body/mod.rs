@@ -46,6 +46,9 @@ pub enum DecodeError {
 impl Decoder {
     /// `start` is the body, or its first ten bytes or more.
     pub fn of(properties: &Properties, start: &[u8]) -> Self {
+        if super::amqp10::json::is_encoded(properties, start) {
+            return Decoder { format: Some(BinaryJson::Amqp10), ..Decoder::default() };
+        }
         let content_type = properties.content_type.unwrap_or_default();
         // Spring writes `gzip, UTF-8`, and Celery a charset alone.
         let encodings = properties.content_encoding.unwrap_or_default();

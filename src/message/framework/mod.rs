@@ -209,7 +209,11 @@ impl Frameworks {
 
     /// Whether the broker or a framework adds this header as a matter of course.
     pub fn explain(self, header: &str) -> bool {
-        const BROKERS: [&str; 5] = [
+        const BROKERS: [&str; 9] = [
+            "x-exchange",
+            "x-routing-key",
+            "amqp10.creation-time",
+            super::amqp10::view::BODY_SECTION,
             "x-death",
             "x-first-death-*",
             "x-last-death-*",

@@ -30,6 +30,7 @@ pub enum BodyKind {
     MalformedMessagePack,
     Cbor,
     MalformedCbor,
+    AmqpValue,
     Xml,
     Text,
     /// Declared as text, in an undeclared charset other than UTF-8.
@@ -59,6 +60,7 @@ impl BodyKind {
             Some((BinaryJson::MessagePack, false)) => BodyKind::MalformedMessagePack,
             Some((BinaryJson::Cbor, true)) => BodyKind::Cbor,
             Some((BinaryJson::Cbor, false)) => BodyKind::MalformedCbor,
+            Some((BinaryJson::Amqp10, _)) => BodyKind::AmqpValue,
             None => BodyKind::of_text(&start, is_whole, properties),
         }
     }
@@ -110,6 +112,7 @@ impl BodyKind {
             BodyKind::MalformedMessagePack => "malformed MessagePack body",
             BodyKind::Cbor => "CBOR body",
             BodyKind::MalformedCbor => "malformed CBOR body",
+            BodyKind::AmqpValue => "AMQP 1.0 value",
             BodyKind::Xml => "XML body",
             BodyKind::Text => "text body",
             BodyKind::ForeignText => "text body that is not UTF-8",
