@@ -32,6 +32,8 @@ pub struct QueueReport {
     pub name: String,
     #[serde(rename = "type")]
     pub kind: Option<String>,
+    /// What `run` would read it over. Only RabbitMQ has a choice.
+    pub protocol: Option<crate::message::Protocol>,
     pub messages: Option<u64>,
     pub consumers: Option<u32>,
     /// `None` if `run` takes it.

@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::{BrokerConfig, Patterns, locate, values};
+use crate::message::Protocol;
 use crate::message::amqp::wire::MAX_SHORT_BYTES;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -20,6 +21,10 @@ pub struct DrainConfig {
     exclude: Patterns,
     #[serde(default)]
     limit_lifted: Patterns,
+    #[serde(default)]
+    amqp_1_0: Patterns,
+    #[serde(default)]
+    amqp_0_9_1: Patterns,
     #[serde(default)]
     vhosts: BTreeMap<String, Selection>,
     #[serde(default = "default_discovery_interval")]
@@ -53,6 +58,11 @@ pub struct Selection {
     /// The quorum queues whose delivery limit the operator has lifted.
     #[serde(default)]
     pub limit_lifted: Patterns,
+    /// The queues to read over each protocol, whatever their consumers use.
+    #[serde(default)]
+    amqp_1_0: Patterns,
+    #[serde(default)]
+    amqp_0_9_1: Patterns,
 }
 
 fn default_discovery_interval() -> Duration {
@@ -80,7 +90,18 @@ fn default_delivery_limit() -> u32 {
 }
 
 impl Selection {
+    /// `None` unless it is set. A name beats a pattern, and among patterns `amqp_1_0` wins.
+    pub fn protocol(&self, queue: &str) -> Option<Protocol> {
+        match self.amqp_1_0.matches(queue) && !self.amqp_0_9_1.has_name(queue) {
+            true => Some(Protocol::Amqp10),
+            false => self.amqp_0_9_1.matches(queue).then_some(Protocol::Amqp091),
+        }
+    }
+
     fn validate(&self, section: &str, broker: Option<&BrokerConfig>) -> Result<(), String> {
+        if let Some(name) = self.amqp_1_0.names().find(|name| self.amqp_0_9_1.has_name(name)) {
+            return Err(format!("{section}.amqp_1_0: {name:?} is in amqp_0_9_1 too; keep one"));
+        }
         let is_blind = |pattern: &&str| !pattern.contains(char::is_alphanumeric);
         let problem = if self.queues.is_empty() {
             "`queues` is missing or empty; add it with at least one, such as [\"orders.dlq\"]"
@@ -134,6 +155,8 @@ impl DrainConfig {
             queues: take(&mut self.queues),
             exclude: take(&mut self.exclude),
             limit_lifted: take(&mut self.limit_lifted),
+            amqp_1_0: take(&mut self.amqp_1_0),
+            amqp_0_9_1: take(&mut self.amqp_0_9_1),
         };
         if own == Selection::default() && (drains_others || !self.vhosts.is_empty()) {
             return Ok(());

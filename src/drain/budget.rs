@@ -66,6 +66,21 @@ impl Budget {
 }
 
 impl Permit {
+    /// Gives back what it has beyond `bytes`.
+    pub fn shrink_to(&mut self, bytes: u64) {
+        let freed = self.bytes.saturating_sub(bytes);
+        self.bytes -= freed;
+        let mut usage = self.budget.lock();
+        usage.used -= freed;
+        if *self.stuck.get_mut() {
+            usage.stuck -= freed;
+        }
+        let frees_much = (usage.used + freed) / WAKE_BYTES != usage.used / WAKE_BYTES;
+        if usage.waiting > 0 && (frees_much || usage.used == usage.stuck) {
+            self.budget.freed.notify_all();
+        }
+    }
+
     pub fn mark_stuck(&self) {
         if !self.stuck.swap(true, Ordering::Relaxed) {
             self.budget.lock().stuck += self.bytes;
@@ -76,14 +91,6 @@ impl Permit {
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        let mut usage = self.budget.lock();
-        usage.used -= self.bytes;
-        if *self.stuck.get_mut() {
-            usage.stuck -= self.bytes;
-        }
-        let frees_much = (usage.used + self.bytes) / WAKE_BYTES != usage.used / WAKE_BYTES;
-        if usage.waiting > 0 && (frees_much || usage.used == usage.stuck) {
-            self.budget.freed.notify_all();
-        }
+        self.shrink_to(0);
     }
 }

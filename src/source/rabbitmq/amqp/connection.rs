@@ -16,7 +16,8 @@ use crate::message::amqp::table::{Table, Value, put_entry};
 const READ_BUFFER_BYTES: usize = 256 << 10;
 
 /// Reads fail after two heartbeat intervals of silence.
-pub type Receiver = FrameReader<BufReader<ReadHalf>>;
+pub type Input = BufReader<ReadHalf>;
+pub type Receiver = FrameReader<Input>;
 
 /// Collects frames until `flush`.
 pub struct Sender {
@@ -37,7 +38,7 @@ pub struct Connection {
 pub struct Connector {
     pub config: BrokerConfig,
     /// Shown in the broker's list of connections.
-    name: String,
+    pub name: String,
     publishes: bool,
 }
 
@@ -59,11 +60,12 @@ impl Connector {
 
     /// Connects to the configured vhost on the first node that answers.
     pub fn connect_to_any(&self) -> Result<Connection, Error> {
-        let mut attempt = self.connect(0, self.config.vhost());
-        for node in 1..self.config.urls.len() {
-            attempt = attempt.or_else(|_| self.connect(node, self.config.vhost()));
-        }
-        attempt
+        self.on_any_node(|node| self.connect(node, self.config.vhost()))
+    }
+
+    /// Tries each node in turn. An error is the last one's.
+    pub fn on_any_node<T, E>(&self, connect: impl Fn(usize) -> Result<T, E>) -> Result<T, E> {
+        (1..self.config.urls.len()).fold(connect(0), |done, node| done.or_else(|_| connect(node)))
     }
 
     /// The name under which every node knows us, unless a certificate decides that.
@@ -82,13 +84,35 @@ impl Connector {
         format!("{}:{}", authority.host, authority.port)
     }
 
-    pub fn connect(&self, node: usize, vhost: &str) -> Result<Connection, Error> {
+    /// Opens the socket, for either protocol.
+    pub fn dial(&self, node: usize) -> io::Result<(Input, Sender)> {
         let url = self.url(node);
         let tls = self.tls(url).map_err(io::Error::other)?;
         let (input, socket) = transport::connect(&url.authority.host, url.authority.port, tls)?;
+        Ok((
+            BufReader::with_capacity(READ_BUFFER_BYTES, input),
+            Sender { socket, pending: Vec::new() },
+        ))
+    }
+
+    /// The SASL mechanism for a node, and its response.
+    pub fn login(&self, node: usize) -> (&'static str, String) {
+        let url = self.url(node);
+        let mechanism = url.query.auth_mechanism.unwrap_or_default();
+        let login = &url.authority.userinfo;
+        let response = match mechanism {
+            SASLMechanism::External => String::new(),
+            _ => format!("\0{}\0{}", login.username, login.password),
+        };
+        (mechanism.name(), response)
+    }
+
+    pub fn connect(&self, node: usize, vhost: &str) -> Result<Connection, Error> {
+        let (input, mut sender) = self.dial(node)?;
+        sender.put(b"AMQP\0\0\x09\x01");
         let mut connection = Connection {
-            receiver: FrameReader::new(BufReader::with_capacity(READ_BUFFER_BYTES, input)),
-            sender: Sender { socket, pending: b"AMQP\0\0\x09\x01".to_vec() },
+            receiver: FrameReader::new(input),
+            sender,
             channel_max: 0,
             frame_max: 0,
             broker_version: String::new(),
@@ -97,7 +121,7 @@ impl Connector {
 
         let Incoming::Start { version } = connection.reply()? else { return Err(unexpected) };
         connection.broker_version = version;
-        let tune = connection.call(0, &self.start_ok(url))?;
+        let tune = connection.call(0, &self.start_ok(node))?;
         let Incoming::Tune { channel_max, frame_max } = tune else { return Err(unexpected) };
 
         // Zero means no limit, and asking for more than the broker offers resets the socket.
@@ -110,7 +134,7 @@ impl Connector {
         if connection.call(0, &Method::connection_open(vhost))? != Incoming::ConnectionOpenOk {
             return Err(unexpected);
         }
-        connection.sender.socket.socket().set_read_timeout(Some(self.config.heartbeat * 2))?;
+        connection.sender.expect_heartbeats(self.config.heartbeat)?;
         Ok(connection)
     }
 
@@ -123,7 +147,7 @@ impl Connector {
         (url.scheme == AMQPScheme::AMQPS).then(|| tls::client_config(&self.config)).transpose()
     }
 
-    fn start_ok(&self, url: &AMQPUri) -> Method {
+    fn start_ok(&self, node: usize) -> Method {
         let mut capabilities = Vec::new();
         for name in ["authentication_failure_close", "consumer_cancel_notify"] {
             put_entry(&mut capabilities, name.as_bytes(), Value::Bool(true));
@@ -137,13 +161,8 @@ impl Connector {
         put_entry(&mut client, b"product", Value::Text(b"dlq-sink"));
         put_entry(&mut client, b"version", Value::Text(env!("CARGO_PKG_VERSION").as_bytes()));
 
-        let mechanism = url.query.auth_mechanism.unwrap_or_default();
-        let login = &url.authority.userinfo;
-        let response = match mechanism {
-            SASLMechanism::External => String::new(),
-            _ => format!("\0{}\0{}", login.username, login.password),
-        };
-        Method::start_ok(Table(&client), mechanism.name(), response.as_bytes())
+        let (mechanism, response) = self.login(node);
+        Method::start_ok(Table(&client), mechanism, response.as_bytes())
     }
 }
 
@@ -185,6 +204,16 @@ impl Sender {
 
     pub fn frame(&mut self, kind: u8, channel: u16, parts: &[&[u8]]) {
         put_frame(&mut self.pending, kind, channel, parts);
+    }
+
+    /// Bytes as they are.
+    pub fn put(&mut self, bytes: &[u8]) {
+        self.pending.extend_from_slice(bytes);
+    }
+
+    /// From now on, reads fail after two such intervals of silence.
+    pub fn expect_heartbeats(&self, interval: Duration) -> io::Result<()> {
+        self.socket.socket().set_read_timeout(Some(interval * 2))
     }
 
     pub fn flush(&mut self) -> io::Result<()> {

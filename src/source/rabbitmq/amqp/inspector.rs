@@ -33,8 +33,7 @@ impl Inspector {
             }
             (Err(error), address) => Err((address, error)),
         };
-        (1..connector.config.urls.len())
-            .fold(connect(0), |done, node| done.or_else(|_| connect(node)))
+        connector.on_any_node(connect)
     }
 
     pub fn broker_version(&self) -> &str {

@@ -9,11 +9,13 @@ pub mod inspector;
 pub mod method;
 pub mod publishing;
 mod queue_depth;
+mod shared_sender;
 mod tls;
 mod transport;
 
-pub use connection::{Connection, Connector, Receiver, Sender};
+pub use connection::{Connection, Connector, Input, Receiver, Sender};
 pub use queue_depth::QueueDepths;
+pub use shared_sender::SharedSender;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -2,15 +2,11 @@
 //! for as long as the broker blocks it, and a body may arrive as slowly as the store sends it.
 
 use std::io::{self, Read};
-use std::net::{Shutdown, TcpStream};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
-use std::time::Duration;
 
 use super::frame::{self, Frame, HEADER_PREFIX_BYTES, OVERHEAD_BYTES};
 use super::method::{Incoming, Method};
-use super::{Connection, Connector, Error, Receiver, Sender};
+use super::{Connection, Connector, Error, Receiver, Sender, SharedSender};
 
-const FLUSH_BYTES: usize = 64 << 10;
 /// The class `basic`, and a weight of zero.
 const CONTENT_CLASS: [u8; 4] = [0, 60, 0, 0];
 /// Twice the largest `frame_max`: what comes back is what we sent.
@@ -26,23 +22,13 @@ pub enum Reply {
     Ended(Error),
 }
 
-/// Ends the connection from any thread, even in the middle of a write.
-#[derive(Clone)]
-pub struct SocketHandle(Arc<TcpStream>);
-
 pub struct Publishing {
-    sender: Arc<Mutex<Sender>>,
+    pub sender: SharedSender,
     piece: Vec<u8>,
     pub replies: crossbeam_channel::Receiver<Reply>,
-    pub socket: SocketHandle,
+
     pub channel_max: u16,
     pub frame_max: u32,
-}
-
-impl SocketHandle {
-    pub fn hang_up(&self) {
-        let _ = self.0.shutdown(Shutdown::Both);
-    }
 }
 
 impl Publishing {
@@ -53,23 +39,17 @@ impl Publishing {
     ) -> Result<Self, Error> {
         let Connection { mut receiver, sender, channel_max, frame_max, .. } =
             connector.for_publishing().connect_to_any()?;
-        // A broker that is gone sends no heartbeats, and then the reader hangs up.
-        sender.set_timeout(None)?;
-        let socket = SocketHandle(Arc::new(sender.socket().try_clone()?));
-        let sender = Arc::new(Mutex::new(sender));
+        let sender = SharedSender::new(sender, connector.config.heartbeat, Sender::heartbeat)?;
         let (tell, replies) = crossbeam_channel::unbounded();
 
-        let readers_socket = socket.clone();
+        let readers_socket = sender.socket.clone();
         std::thread::spawn(move || {
             let Err(error) = listen(&mut receiver, &tell, &on_blocked);
             on_blocked(None);
             let _ = tell.send(Reply::Ended(error));
             readers_socket.hang_up();
         });
-        let beating = Arc::downgrade(&sender);
-        let interval = connector.config.heartbeat / 2;
-        std::thread::spawn(move || keep_alive(&beating, interval));
-        Ok(Publishing { sender, piece: Vec::new(), replies, socket, channel_max, frame_max })
+        Ok(Publishing { sender, piece: Vec::new(), replies, channel_max, frame_max })
     }
 
     /// Larger properties make the broker close the connection.
@@ -79,7 +59,7 @@ impl Publishing {
 
     /// Buffered, like [`Publishing::publish`].
     pub fn method(&self, channel: u16, method: &Method) {
-        lock(&self.sender).method(channel, method);
+        self.sender.write(|sender| sender.method(channel, method));
     }
 
     /// An error is the body's: the connection is then left in the middle of a message, and can only
@@ -106,44 +86,13 @@ impl Publishing {
         Ok(())
     }
 
-    /// Whether the connection took it.
-    pub fn flush(&self) -> bool {
-        lock(&self.sender).flush().inspect_err(|_| self.socket.hang_up()).is_ok()
-    }
-
     fn frame(&self, kind: u8, channel: u16, parts: &[&[u8]]) -> bool {
-        let mut sender = lock(&self.sender);
-        sender.frame(kind, channel, parts);
-        let is_full = sender.pending_bytes() >= FLUSH_BYTES;
-        drop(sender);
-        !is_full || self.flush()
-    }
-}
-
-impl Drop for Publishing {
-    fn drop(&mut self) {
-        self.socket.hang_up();
+        self.sender.write(|sender| sender.frame(kind, channel, parts))
     }
 }
 
 pub fn max_properties_bytes(frame_max: u64) -> usize {
     (frame_max - HEADER_PREFIX_BYTES) as usize - OVERHEAD_BYTES
-}
-
-fn lock(sender: &Mutex<Sender>) -> MutexGuard<'_, Sender> {
-    sender.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn keep_alive(sender: &Weak<Mutex<Sender>>, interval: Duration) {
-    loop {
-        std::thread::sleep(interval);
-        let Some(sender) = sender.upgrade() else { return };
-        let mut sender = lock(&sender);
-        sender.heartbeat();
-        if sender.flush().is_err() {
-            return sender.hang_up();
-        }
-    }
 }
 
 fn listen(

@@ -14,8 +14,10 @@ use std::time::{Duration, Instant};
 
 use super::discover::patterns::PatternMatcher;
 use super::management::queue::Queue;
+use super::management::roles::Roles;
 use super::management::topology::Topology;
 use super::management::{Management, ManagementError};
+use super::protocol_choice::{self, Choices};
 use crate::check::{Fix, FixMode, PassedOver, Probe, QueueReport, Survey};
 use crate::config::{Config, ConfigError, Selection};
 pub(super) use delivery_limit::Limit;
@@ -31,6 +33,8 @@ struct Examination {
     limits: HashMap<(String, String), Limit>,
     /// Some node is known to run RabbitMQ 4.3 or later.
     inherits_counts: bool,
+    /// By vhost and queue: why the protocol that it would be read over may lose something.
+    protocol_doubts: HashMap<(String, String), String>,
 }
 
 /// A [`survey`], after the fixes if they are asked for, and a test of the login and of each queue.
@@ -63,6 +67,7 @@ impl Examination {
     fn of(config: &Config, patience: Duration) -> Result<Self, ConfigError> {
         let api = Management::new(config.broker()?);
         let mut matcher = PatternMatcher::new(config)?;
+        let mut choices = Choices::load(config)?;
         let mut found = Examination::default();
         for (vhost, selection) in config.drain()?.vhosts() {
             let topology = api.as_ref().and_then(|api| {
@@ -73,7 +78,8 @@ impl Examination {
                 found.survey.probes.push(Probe::new("management", result));
                 topology.ok()
             });
-            let queues = list(vhost, selection, topology.as_ref(), &mut matcher);
+            let mut queues = list(vhost, selection, topology.as_ref(), &mut matcher);
+            found.choose_protocols(&mut queues, selection, topology.as_ref(), &mut choices);
             if let Some(topology) = &topology {
                 found.inherits_counts |= topology.inherits_counts;
                 for QueueReport { name, .. } in &queues {
@@ -84,6 +90,28 @@ impl Examination {
             found.survey.queues.extend(queues);
         }
         Ok(found)
+    }
+
+    /// As `run` would, from what it remembers and what the topology shows now.
+    fn choose_protocols(
+        &mut self,
+        queues: &mut [QueueReport],
+        selection: &Selection,
+        topology: Option<&Topology>,
+        choices: &mut Choices,
+    ) {
+        let roles = topology.map(Roles::new);
+        for queue in queues.iter_mut().filter(|queue| queue.passed_over.is_none()) {
+            let QueueReport { vhost, name, .. } = &*queue;
+            if let Some((topology, roles)) = topology.zip(roles.as_ref()) {
+                choices.learn(vhost, name, protocol_choice::feeders(topology, roles, name));
+            }
+            let (set, choice) = (selection.protocol(name), choices.of(vhost, name));
+            if let Some(doubt) = choice.doubt().filter(|_| set.is_none()) {
+                self.protocol_doubts.insert((vhost.clone(), name.clone()), doubt);
+            }
+            queue.protocol = Some(set.unwrap_or(choice.protocol()));
+        }
     }
 }
 
@@ -118,6 +146,7 @@ fn list(
             source: crate::message::SourceKind::RabbitMq,
             vhost: vhost.to_owned(),
             kind: queue.map(|queue| queue.kind.clone()),
+            protocol: None,
             messages: queue.and_then(|queue| queue.messages),
             consumers: queue.and_then(|queue| queue.consumers),
             problem: is_stream.then(|| PassedOver::Stream.to_string()),

@@ -16,13 +16,13 @@ use crate::message::amqp::DELIVERY_COUNT_HEADERS;
 use crate::message::amqp::abridge::abridge;
 use crate::message::amqp::table::Value;
 use crate::message::fingerprint::Fingerprint;
-use crate::message::{Body, Envelope, Message, amqp};
+use crate::message::{Body, Envelope, Message, amqp, amqp10};
 use crate::source::rabbitmq::amqp::method::Deliver;
 
 /// What a message takes in memory beside its body and properties.
 const OVERHEAD_BYTES: u64 = 400;
 /// The socket goes unread while we wait for room, and the broker hangs up after 30 s of that.
-const PATIENCE: Duration = Duration::from_secs(10);
+pub const PATIENCE: Duration = Duration::from_secs(10);
 
 /// The channel that a message arrives on.
 pub struct Origin {
@@ -32,7 +32,18 @@ pub struct Origin {
     pub shedding: bool,
 }
 
-/// The sizes that a header frame announces.
+impl Origin {
+    /// Room in the spool for the blobs of a message of this size.
+    pub fn reserve(&self, bytes: u64, shared: &Shared) -> io::Result<Permit> {
+        let hopeless = self.shedding || shared.store_down.load(Ordering::Relaxed);
+        let patience = if hopeless { Duration::ZERO } else { PATIENCE };
+        // Gzip adds a little to what does not compress.
+        let bytes = bytes.saturating_add(bytes / 1000);
+        shared.spool.reserve_for_blobs(bytes, patience).ok_or_else(spool::full)
+    }
+}
+
+/// The sizes of a message's envelope and body.
 #[derive(Clone, Copy)]
 pub struct Sizes {
     pub properties: u64,
@@ -55,6 +66,9 @@ struct Draft {
 
 impl Counted for Received {
     fn returns(&self) -> u32 {
+        if let Some(envelope) = self.message.envelope.amqp10() {
+            return amqp10::Header::of(envelope.sections()).delivery_count;
+        }
         let mut headers = self.message.envelope.headers().entries();
         match headers.find(|it| it.name == DELIVERY_COUNT_HEADERS[0]).map(|entry| entry.value) {
             // On a first delivery, it is the publisher's header and not the broker's.
@@ -176,14 +190,7 @@ impl Draft {
         origin: &Origin,
         shared: &Shared,
     ) -> io::Result<Self> {
-        let mut room = None;
-        if sizes.is_large() {
-            let hopeless = origin.shedding || shared.store_down.load(Ordering::Relaxed);
-            let patience = if hopeless { Duration::ZERO } else { PATIENCE };
-            // Gzip adds a little to what does not compress.
-            let bytes = sizes.weight().saturating_add(sizes.total() / 1000);
-            room = Some(shared.spool.reserve_for_blobs(bytes, patience).ok_or_else(spool::full)?);
-        }
+        let room = sizes.is_large().then(|| origin.reserve(sizes.weight(), shared)).transpose()?;
         let mut body = None;
         if sizes.body > MAX_INLINE_BODY_BYTES {
             body = Some(BlobWriter::new(shared.spool.draft()?)?);

@@ -2,7 +2,8 @@
 
 use super::commands::notify_refusal;
 use super::flow::{CutOff, Event, Refusal};
-use super::reader::{ConnectionId, News, Traffic};
+use super::reader::{ConnectionId, News};
+use super::traffic::Traffic;
 use super::{Consumer, Core};
 use crate::drain::Notice;
 use crate::drain::machine::{QueueId, Time};
@@ -13,19 +14,29 @@ use crate::source::rabbitmq::amqp::method::{Incoming, Method, NOT_FOUND};
 impl Consumer {
     pub(super) fn take_news(&mut self, connection: ConnectionId, news: News, core: &mut Core) {
         let writer = &mut self.writers[connection];
+        // A queue that has a link does not depend on this connection until that ends.
+        let has_no_link = |id: &QueueId| !self.links.contains_key(id);
         match news {
             News::Traffic(traffic) => {
                 for (channel, item) in traffic {
-                    self.take_traffic(connection, channel, item, core);
+                    let writer = &mut self.writers[connection];
+                    if let Traffic::Method(Incoming::ConnectionCloseOk) = item {
+                        writer.hang_up();
+                    } else if let Some(id) = writer.queue_on(channel) {
+                        self.take_traffic(id, item, core);
+                    }
                 }
             }
             News::Up { sender, address, version, frame_max, channel_max } => {
                 writer.attach(sender, channel_max);
                 self.limits.connected_to(&version);
+                self.protocols.connected_to(&version);
+                self.judge_at = Time::ZERO;
                 let vhost = &writer.vhost;
                 tracing::info!(vhost, address, version, frame_max, "connected to the broker");
                 core.notify(Notice::Connected { source: SourceKind::RabbitMq, vhost });
-                writer.queues().into_iter().for_each(|id| core.tell(id, Event::Connected));
+                let queues = writer.queues().into_iter().filter(has_no_link);
+                queues.for_each(|id| core.tell(id, Event::Connected));
             }
             News::Down { address, error, failures, arriving_on } => {
                 if matches!(error, Error::ConnectionClosed(_)) {
@@ -46,7 +57,8 @@ impl Consumer {
                         failures,
                     });
                 }
-                for id in queues {
+                for id in queues.into_iter().filter(has_no_link) {
+                    self.protocols.set_waiting(id, None);
                     let cut_off = match arriving_on {
                         Some((channel, cut_off)) if writer.queue_on(channel) == Some(id) => cut_off,
                         Some(_) => CutOff::InAnotherQueue,
@@ -61,18 +73,9 @@ impl Consumer {
         }
     }
 
-    fn take_traffic(
-        &mut self,
-        connection: ConnectionId,
-        channel: u16,
-        traffic: Traffic,
-        core: &mut Core,
-    ) {
-        if let Traffic::Method(Incoming::ConnectionCloseOk) = traffic {
-            return self.writers[connection].hang_up();
-        }
-        let Some(id) = self.writers[connection].queue_on(channel) else { return };
+    pub(super) fn take_traffic(&mut self, id: QueueId, traffic: Traffic, core: &mut Core) {
         let event = match traffic {
+            Traffic::Performative(_) => return,
             Traffic::Arriving => Event::Arriving,
             Traffic::Message(sizes, message) => {
                 let bytes = sizes.weight();
@@ -88,15 +91,29 @@ impl Consumer {
         core.tell(id, event);
     }
 
+    pub(super) fn opened(&mut self, id: QueueId, core: &mut Core) {
+        self.limits.opened(id, core.place(id), core.now());
+        self.judge_at = Time::ZERO;
+        core.tell(id, Event::Opened);
+    }
+
+    pub(super) fn cancelled_by_broker(&mut self, id: QueueId, core: &mut Core) {
+        let place = core.place(id);
+        let (vhost, dlq) = (&place.vhost, &place.dlq);
+        tracing::warn!(
+            vhost,
+            dlq,
+            "the broker cancelled the consumer: it timed out, or the queue was deleted"
+        );
+        self.limits.forget(id);
+        core.tell(id, Event::CancelledByBroker);
+    }
+
     fn take_method(&mut self, id: QueueId, method: Incoming, core: &mut Core) {
         let queue = self.queues[&id];
         let place = &core.place(id);
         let event = match method {
-            Incoming::ChannelOpenOk => {
-                self.limits.opened(id, place.clone(), core.now());
-                self.judge_limits_at = Time::ZERO;
-                Event::Opened
-            }
+            Incoming::ChannelOpenOk => return self.opened(id, core),
             Incoming::QueueDeclareOk { messages, .. } => {
                 core.notify(Notice::Depth { place, messages });
                 Event::Polled { depth: Some(messages) }
@@ -104,15 +121,7 @@ impl Consumer {
             Incoming::FlowOk => Event::Polled { depth: None },
             Incoming::CancelOk => Event::Cancelled,
             Incoming::Cancel { consumer } if consumer == queue.consumer_tag().as_bytes() => {
-                let vhost = &place.vhost;
-                let dlq = &place.dlq;
-                tracing::warn!(
-                    vhost,
-                    dlq,
-                    "the broker cancelled the consumer: it timed out, or the queue was deleted"
-                );
-                self.limits.forget(id);
-                Event::CancelledByBroker
+                return self.cancelled_by_broker(id, core);
             }
             Incoming::ChannelCloseOk => Event::Closed,
             Incoming::ChannelClose(closing) => {

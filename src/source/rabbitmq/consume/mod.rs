@@ -1,14 +1,18 @@
 //! Takes dead letters from RabbitMQ, with a connection for each vhost and a channel for each queue.
 //!
 //! A [`reader`] thread puts messages together from frames ([`assembly`]). Each queue's [`flow`]
-//! decides what to ask for and what to acknowledge, and a [`writer`] sends that.
+//! decides what to ask for and what to acknowledge, and a [`writer`] sends that. A queue whose consumers
+//! use AMQP 1.0 ([`protocols`]) has a [`link`] in place of its channel.
 
 mod assembly;
 mod commands;
 mod events;
 mod flow;
 mod limit_guard;
+mod link;
+mod protocols;
 mod reader;
+mod traffic;
 mod writer;
 
 use std::collections::HashMap;
@@ -29,6 +33,8 @@ use crate::source::{self, AnyFlow};
 use flow::CutOff;
 pub use flow::{Command, Event, QueueFlow};
 use limit_guard::{Answer, LimitGuard};
+use link::{Link, LinkId, LinkNews};
+use protocols::Protocols;
 use reader::{Channels, ConnectionId, News, Reconnector};
 use writer::Writer;
 
@@ -41,8 +47,12 @@ pub struct Consumer {
     /// By [`ConnectionId`].
     writers: Vec<Writer>,
     queues: HashMap<QueueId, Queue>,
+    /// Of the queues whose present session is over AMQP 1.0.
+    links: HashMap<QueueId, Link>,
+    last_link: LinkId,
+    protocols: Protocols,
     limits: LimitGuard,
-    judge_limits_at: Time,
+    judge_at: Time,
     inputs: (Sender<Input>, Receiver<Input>),
 }
 
@@ -57,7 +67,9 @@ struct Queue {
 /// The memory behind it is bounded by the daemon's budget.
 pub enum Input {
     Connection(ConnectionId, News),
+    Link(QueueId, LinkId, LinkNews),
     Answered(Answer),
+    Consumers(protocols::Answer),
 }
 
 impl Consumer {
@@ -73,11 +85,14 @@ impl Consumer {
                 drain.discovery_interval,
                 drain.vhosts().clone(),
             ),
+            links: HashMap::new(),
+            last_link: 0,
+            protocols: Protocols::new(config, api.is_some())?,
             api,
             delivery_limit: drain.delivery_limit,
             writers: Vec::new(),
             queues: HashMap::new(),
-            judge_limits_at: Time::ZERO,
+            judge_at: Time::ZERO,
             inputs: crossbeam_channel::unbounded(),
         })
     }
@@ -114,9 +129,14 @@ impl Source for Consumer {
         for input in self.inputs.1.clone().try_iter().take(most) {
             match input {
                 Input::Connection(connection, news) => self.take_news(connection, news, core),
+                Input::Link(id, link, news) => self.take_link_news(id, link, news, core),
+                Input::Consumers(answer) => {
+                    self.protocols.take(answer);
+                    self.judge_at = Time::ZERO;
+                }
                 Input::Answered(answer) => {
                     self.limits.take(answer);
-                    self.judge_limits_at = Time::ZERO;
+                    self.judge_at = Time::ZERO;
                 }
             }
         }
@@ -136,6 +156,7 @@ impl Source for Consumer {
             let connection = self.connection_to(&core.place(id).vhost, core)?;
             let channel = self.writers[connection].add(id, core.path(id).clone());
             self.queues.insert(id, Queue { connection, channel, consumers: 0 });
+            self.protocols.add(id, core.place(id));
             if self.writers[connection].is_up() {
                 core.tell(id, Event::Connected);
             }
@@ -146,13 +167,15 @@ impl Source for Consumer {
     fn disconnect(&mut self, id: QueueId, core: &mut Core) {
         if let Some(Queue { connection, channel, .. }) = self.queues.remove(&id) {
             self.writers[connection].remove(channel);
+            self.links.remove(&id);
+            self.protocols.forget(id);
             self.limits.forget(id);
             core.tell(id, Event::Disconnected(CutOff::InAnotherQueue));
         }
     }
 
     fn tick(&mut self, core: &mut Core) {
-        self.judge_limits(core);
+        self.judge(core);
     }
 
     fn carry_out(&mut self, id: QueueId, command: source::Command, core: &mut Core) {
@@ -166,11 +189,13 @@ impl Source for Consumer {
 
     fn flush(&mut self) {
         self.writers.iter_mut().for_each(Writer::flush);
+        self.links.values_mut().for_each(Link::flush);
     }
 
     fn reconfigure(&mut self, config: &Config) {
         if let Ok(drain) = config.drain() {
             self.limits.set_selections(drain.vhosts().clone());
+            self.protocols.set_selections(drain.vhosts().clone());
         }
     }
 
@@ -181,6 +206,7 @@ impl Source for Consumer {
 
     fn hang_up(&mut self) {
         self.writers.iter_mut().for_each(Writer::hang_up);
+        self.links.values().for_each(Link::hang_up);
     }
 
     fn is_connected(&self) -> bool {

@@ -1,17 +1,18 @@
 //! The thread that keeps one connection up and reads it. Nothing here waits for the store.
 
 use std::collections::HashMap;
-use std::io;
+
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use super::Input;
 use super::assembly::{Assembly, Origin, Sizes};
 use super::flow::CutOff;
+use super::traffic::{Traffic, Unsent};
 use crate::archive::id::random_name;
 use crate::archive::keys::QueuePath;
 use crate::backoff::backoff;
-use crate::drain::{MEMORY_BYTES, Received, Shared};
+use crate::drain::{MEMORY_BYTES, Shared};
 use crate::source::rabbitmq::amqp::frame::Frame;
 use crate::source::rabbitmq::amqp::method::{Deliver, Incoming};
 use crate::source::rabbitmq::amqp::{Connector, Error, Receiver, Sender};
@@ -19,10 +20,6 @@ use crate::source::rabbitmq::amqp::{Connector, Error, Receiver, Sender};
 const RECONNECT: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(5)];
 /// A connection that lasted this long was a success, and the backoff starts afresh.
 const STABLE_AFTER: Duration = Duration::from_secs(1);
-/// Small messages are left to gather for a moment: a wake-up for each costs more than packing it.
-const GATHER: Duration = Duration::from_millis(2);
-const GATHER_BYTES: u64 = 64 << 10;
-const MAX_UNSENT_BYTES: u64 = 256 << 10;
 
 pub type ConnectionId = usize;
 /// The queue that each channel was last given to.
@@ -46,13 +43,6 @@ pub enum News {
     Traffic(Vec<(u16, Traffic)>),
 }
 
-pub enum Traffic {
-    Method(Incoming),
-    Arriving,
-    Message(Sizes, Box<Received>),
-    Shed { tag: u64, sizes: Sizes, error: io::Error },
-}
-
 pub struct Reconnector {
     pub id: ConnectionId,
     pub vhost: String,
@@ -73,8 +63,7 @@ struct Reader<'a> {
     owner: &'a Reconnector,
     receiver: Receiver,
     channels: HashMap<u16, Channel>,
-    unsent: Vec<(u16, Traffic)>,
-    unsent_bytes: u64,
+    unsent: Unsent<'a, (u16, Traffic)>,
 }
 
 impl Reconnector {
@@ -122,7 +111,8 @@ impl Reconnector {
 
 impl<'a> Reader<'a> {
     fn new(owner: &'a Reconnector, receiver: Receiver) -> Self {
-        Reader { owner, receiver, channels: HashMap::new(), unsent: Vec::new(), unsent_bytes: 0 }
+        let unsent = Unsent::new(|traffic| _ = owner.tell(News::Traffic(traffic)));
+        Reader { owner, receiver, channels: HashMap::new(), unsent }
     }
 
     fn read_to_end(mut self) -> (Error, Option<(u16, CutOff)>) {
@@ -130,16 +120,9 @@ impl<'a> Reader<'a> {
             if let Err(error) = self.read_frame() {
                 break error;
             }
-            let drained = self.receiver.get_ref().buffer().is_empty();
-            let trickle = (1..GATHER_BYTES).contains(&self.unsent_bytes);
-            if drained || self.unsent_bytes >= MAX_UNSENT_BYTES {
-                self.send();
-            }
-            if drained && trickle {
-                std::thread::sleep(GATHER);
-            }
+            self.unsent.send_if_due(self.receiver.get_ref().buffer().is_empty());
         };
-        self.send();
+        self.unsent.send();
         let cut_off = |channel: &Channel| {
             let announced = channel.announced.as_ref().map(|_| CutOff::Unknown);
             channel.assembly.as_ref().map(Assembly::cut_off).or(announced)
@@ -148,13 +131,6 @@ impl<'a> Reader<'a> {
             error,
             self.channels.iter().find_map(|(&number, channel)| Some((number, cut_off(channel)?))),
         )
-    }
-
-    fn send(&mut self) {
-        if !self.unsent.is_empty() {
-            self.unsent_bytes = 0;
-            self.owner.tell(News::Traffic(std::mem::take(&mut self.unsent)));
-        }
     }
 
     fn read_frame(&mut self) -> Result<(), Error> {
@@ -167,11 +143,11 @@ impl<'a> Reader<'a> {
             Frame::Header { body_size, properties_size } => {
                 let sizes = Sizes { properties: properties_size, body: body_size };
                 if sizes.is_large() {
-                    self.unsent.push((number, Traffic::Arriving));
+                    self.unsent.push((number, Traffic::Arriving), 0);
                 }
                 // Waiting for room would never end while we sit on the messages that take it up.
                 if sizes.is_large() || !shared.memory.admits(sizes.in_memory(), MEMORY_BYTES) {
-                    self.send();
+                    self.unsent.send();
                 }
                 let channel = self.channels.get_mut(&number).ok_or(OUT_OF_TURN)?;
                 let deliver = channel.announced.clone().ok_or(OUT_OF_TURN)?;
@@ -191,15 +167,9 @@ impl<'a> Reader<'a> {
         if let Some(assembly) = channel.assembly.take_if(|assembly| assembly.is_complete()) {
             let tag = assembly.tag;
             let sizes = assembly.sizes;
-            let traffic = match assembly.finish(&channel.origin, shared) {
-                Ok(received) => Traffic::Message(sizes, Box::new(received)),
-                Err(error) => {
-                    channel.origin.shedding = true;
-                    Traffic::Shed { tag, sizes, error }
-                }
-            };
-            self.unsent.push((number, traffic));
-            self.unsent_bytes += sizes.weight();
+            let message = assembly.finish(&channel.origin, shared);
+            channel.origin.shedding |= message.is_err();
+            self.unsent.push((number, Traffic::of(tag, sizes, message)), sizes.weight());
         }
         Ok(())
     }
@@ -230,7 +200,7 @@ impl<'a> Reader<'a> {
             }
             _ => {}
         }
-        self.unsent.push((number, Traffic::Method(method)));
+        self.unsent.push((number, Traffic::Method(method)), 0);
         Ok(())
     }
 }

@@ -10,7 +10,7 @@ use crate::source::rabbitmq::amqp::Sender;
 use crate::source::rabbitmq::amqp::method::Method;
 
 /// The daemon's loop must not wait long for one connection; a broker that reads nothing has failed.
-const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
+pub const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Writer {
     pub vhost: String,

@@ -1,5 +1,6 @@
 //! The broker's management API. Only `check --fix --yes` sends anything but GET.
 
+mod consumers;
 pub mod queue;
 pub mod roles;
 pub mod routes;
@@ -37,6 +38,12 @@ pub struct ManagementError {
     cause: String,
 }
 
+impl ManagementError {
+    fn is_not_found(&self) -> bool {
+        self.cause.starts_with(ureq::http::StatusCode::NOT_FOUND.as_str())
+    }
+}
+
 #[derive(Deserialize)]
 struct Page<T> {
     items: Vec<T>,
@@ -68,7 +75,15 @@ impl Management {
         query: &[(&str, &str)],
     ) -> Result<T, ManagementError> {
         let path = Vec::from_iter([kind].into_iter().chain(vhost));
-        self.ask_nodes("read", &path, |url, login| self.request(url, login, query))
+        self.get_at(&path, query)
+    }
+
+    fn get_at<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        query: &[(&str, &str)],
+    ) -> Result<T, ManagementError> {
+        self.ask_nodes("read", path, |url, login| self.request(url, login, query))
     }
 
     pub fn put_policy(&self, policy: &PolicyChange) -> Result<(), ManagementError> {

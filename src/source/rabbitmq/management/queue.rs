@@ -1,10 +1,13 @@
 //! A queue's settings, which come from its arguments, its policy and its operator policy.
 
+use std::collections::BTreeSet;
 use std::sync::OnceLock;
 
 use regex::Regex;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
+
+use crate::message::Protocol;
 
 pub const DEAD_LETTER_EXCHANGE: &str = "dead-letter-exchange";
 pub const DEAD_LETTER_KEY: &str = "dead-letter-routing-key";
@@ -63,6 +66,9 @@ pub struct Queue {
     pub listed_sinks: u32,
     #[serde(skip)]
     pub listed_others: u32,
+    /// Those of its consumers other than dlq-sink.
+    #[serde(skip)]
+    pub protocols: BTreeSet<Protocol>,
 }
 
 impl<'de> Deserialize<'de> for Settings {

@@ -136,7 +136,8 @@ impl<'a> Roles<'a> {
         !queue.has_other_consumers() && (expires_onward(queue) || self.is_in_loop(queue))
     }
 
-    fn feeders(&self, queue: &Queue) -> &[&'a Queue] {
+    /// The other queues whose dead letters may reach it.
+    pub fn feeders(&self, queue: &Queue) -> &[&'a Queue] {
         self.feeders.get(&*queue.name).map_or(&[], Vec::as_slice)
     }
 }

@@ -8,7 +8,7 @@ use super::queue::{Policy, Queue, Settings};
 use super::routes::{Binding, Exchange, Routes};
 use super::{Management, ManagementError};
 use crate::config::Patterns;
-use crate::source::rabbitmq::{CONSUMER_TAG_PREFIX, inherits_counts};
+use crate::source::rabbitmq::{inherits_counts, speaks_amqp10};
 
 pub struct Topology {
     pub vhost: String,
@@ -18,6 +18,7 @@ pub struct Topology {
     pub limits_by_default: bool,
     /// Some node is known to run RabbitMQ 4.3 or later.
     pub inherits_counts: bool,
+    pub speaks_amqp10: bool,
     pub has_statistics: bool,
     /// A user without the `monitoring` tag is shown only its own.
     pub lists_all_consumers: bool,
@@ -33,17 +34,6 @@ struct Overview {
 #[derive(Deserialize)]
 struct Node {
     rabbitmq_version: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct Consumer {
-    consumer_tag: String,
-    queue: Named,
-}
-
-#[derive(Deserialize)]
-struct Named {
-    name: String,
 }
 
 #[derive(Deserialize)]
@@ -89,6 +79,7 @@ impl Topology {
             routes: Routes::default(),
             limits_by_default: !overview.rabbitmq_version.starts_with("3."),
             inherits_counts: overview.any_node_inherits_counts(api),
+            speaks_amqp10: speaks_amqp10(&overview.rabbitmq_version),
             has_statistics: !overview.disable_stats,
             lists_all_consumers: false,
         };
@@ -111,20 +102,6 @@ impl Topology {
             "" => Vec::from_iter(key.and_then(|key| self.queues.get(key)).map(|it| &*it.name)),
             _ => self.routes.queues_behind(exchange, key),
         }
-    }
-
-    fn read_consumers(&mut self, api: &Management) -> Result<(), ManagementError> {
-        let tags = api.get::<serde_json::Value>("whoami", None, &[])?["tags"].to_string();
-        self.lists_all_consumers = tags.contains("monitoring") || tags.contains("administrator");
-        let columns = [("columns", "consumer_tag,queue.name")];
-        for consumer in api.get::<Vec<Consumer>>("consumers", Some(&self.vhost), &columns)? {
-            let Some(queue) = self.queues.get_mut(&consumer.queue.name) else { continue };
-            match consumer.consumer_tag.starts_with(CONSUMER_TAG_PREFIX) {
-                true => queue.listed_sinks += 1,
-                false => queue.listed_others += 1,
-            }
-        }
-        Ok(())
     }
 }
 

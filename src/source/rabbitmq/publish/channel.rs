@@ -7,7 +7,9 @@ use crate::archive::journal::Destination;
 use crate::archive::keys::checksum;
 use crate::message::amqp::wire::MAX_SHORT_BYTES;
 use crate::message::lineage::EXCHANGE_PREFIX;
+use crate::replay::Monitor;
 use crate::replay::not_sent::{NotSent, Reason};
+use crate::source::rabbitmq::amqp::Error;
 use crate::source::rabbitmq::amqp::method::{self, Closing};
 
 /// A topic exchange may forbid single routing keys; this many are each tried alone first.
@@ -52,7 +54,32 @@ pub fn exchange_for(queue: &str) -> String {
     format!("{}~{}", &name[..name.floor_char_boundary(200)], hex::encode(checksum(name.as_bytes())))
 }
 
-pub fn unconfirmed(cause: &dyn std::fmt::Display) -> NotSent {
+/// The verdict on the messages in flight when the broker closed their channel or link. Its reason
+/// is about one of them, so it says nothing of any among several.
+pub fn closed_on(in_flight: usize, closing: &Closing) -> NotSent {
+    match in_flight {
+        1 => refusal(closing),
+        _ => unconfirmed(&Error::ChannelClosed(closing.clone())),
+    }
+}
+
+/// The verdict on the messages in flight when the connection ended.
+pub fn lost(monitor: &Monitor, error: &Error) -> NotSent {
+    match monitor.is_aborted() {
+        true => unconfirmed(&"you stopped waiting"),
+        false => unconfirmed(error),
+    }
+}
+
+pub fn returned() -> NotSent {
+    Reason::Returned.because("returned: it reached no queue")
+}
+
+pub fn nacked() -> NotSent {
+    Reason::Nacked.because("nacked: the queue is full, or is down")
+}
+
+fn unconfirmed(cause: &dyn std::fmt::Display) -> NotSent {
     Reason::Unconfirmed.because(format!("sent, but never confirmed: {cause}"))
 }
 

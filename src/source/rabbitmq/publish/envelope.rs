@@ -6,6 +6,7 @@ use bytesize::ByteSize;
 
 use super::destination::{Address, Destinations};
 use super::headers::{self, Changes};
+use super::sections;
 use crate::archive::Archive;
 use crate::archive::id::RecordId;
 use crate::archive::record::Record;
@@ -16,7 +17,7 @@ use crate::message::amqp::wire::MAX_SHORT_BYTES;
 use crate::message::diagnosis::Diagnosis;
 use crate::message::framework::{self, Evidence, Frameworks, HoldBack};
 use crate::message::lineage::{self, Lineage};
-use crate::message::{Body, Envelope, Message, amqp, lossy_prefix};
+use crate::message::{Body, Envelope, Message, amqp, amqp10, lossy_prefix};
 use crate::replay::not_sent::{NotSent, Reason};
 use crate::replay::{Addressed, Change, Options};
 use crate::source::rabbitmq::amqp::Connector;
@@ -37,7 +38,8 @@ pub fn address(
     let message = load(archive, record)?;
     let dlq = &record.place.dlq;
     let malformed = || Reason::Unsendable.because("its properties are malformed");
-    let Envelope::Amqp(archived) = &message.envelope else { return Err(malformed()) };
+    let [dlx, key_into_dlq] = message.envelope.route();
+    let mut of_amqp10 = message.envelope.amqp10();
     let leads_here = |death: &Death| destinations.leads_to(death, dlq);
     let diagnosis = Diagnosis::with_topology(&message, dlq, record.archived_at(), &leads_here)
         .ok_or_else(malformed)?;
@@ -56,6 +58,8 @@ pub fn address(
         original = Properties::parse(&unwrapped.properties).ok_or_else(malformed)?;
         frameworks = frameworks.with(Frameworks::of(&Evidence::new(original, &[])));
         changes.push(Change::Unwrapped(unwrapped.framework));
+        // What a framework's report holds is an AMQP 0-9-1 message, however the report was read.
+        of_amqp10 = None;
     }
     let resets = if options.verbatim { Frameworks::default() } else { frameworks };
     if let Some((reset, names)) =
@@ -65,30 +69,37 @@ pub fn address(
         changes.push(Change::RemovedField(names));
     }
 
-    let (exchange, routing_key) = first_address(&original, &diagnosis, archived);
+    let (exchange, routing_key) = first_address(&original, &diagnosis, key_into_dlq);
     if routing_key.len() > MAX_SHORT_BYTES {
         let cause = "the routing key that its headers give is over 255 bytes";
         return Err(Reason::Unsendable.because(cause));
     }
     let [exchange_name, key] = [exchange, Some(routing_key)].map(|it| str::from_utf8(it?).ok());
-    let address =
-        Address { exchange: exchange_name, routing_key: key, dlq, dlx: &archived.exchange };
+    let address = Address { exchange: exchange_name, routing_key: key, dlq, dlx };
     let to = destinations.choose(options, &diagnosis, &address)?;
 
     let is_ours = original.user_id == connector.user().map(str::as_bytes);
     let keep_user_id = is_ours || options.keep_user_id;
     let dropped = &options.drop_headers;
     let rewrite = Changes { id: record.id, exchange, keep_user_id, dropped, resets };
-    let properties = headers::rewrite(&original, &rewrite, &mut changes);
-    check_properties(&properties, max_properties_bytes(connector.config.frame_max))?;
+    let routing_key = routing_key.to_vec();
+    let envelope = if let Some(archived) = of_amqp10 {
+        let given = options.body.as_ref();
+        let sections = sections::rewrite(archived, &original, &rewrite, given, &mut changes);
+        let mut envelope = amqp10::Envelope::new(sections, None);
+        envelope.routing_key = routing_key;
+        Envelope::Amqp10(envelope)
+    } else {
+        let properties = headers::rewrite(&original, &rewrite, &mut changes);
+        check_properties(&properties, max_properties_bytes(connector.config.frame_max))?;
+        Envelope::Amqp(amqp::Envelope { routing_key, properties, ..Default::default() })
+    };
     let impersonates = options.keep_user_id && !is_ours && original.user_id.is_some();
-    let envelope =
-        amqp::Envelope { routing_key: routing_key.to_vec(), properties, ..Default::default() };
     let loaded = || matches!(message, Cow::Owned(_)).then(|| message.body.clone());
     Ok(Addressed {
         to,
         group: None,
-        envelope: Envelope::Amqp(envelope),
+        envelope,
         body: body.map(Body::Inline).or_else(loaded),
         frameworks,
         changes,
@@ -113,8 +124,10 @@ fn load<'a>(archive: &Archive, record: &'a Record) -> Result<Cow<'a, Message>, N
                 format!("the headers are over {most}, which is more than a replay rewrites");
             return Err(Reason::Unsendable.because(cause));
         }
-        if let Envelope::Amqp(envelope) = &mut message.to_mut().envelope {
-            envelope.properties = read(blob)?;
+        match &mut message.to_mut().envelope {
+            Envelope::Amqp(envelope) => envelope.properties = read(blob)?,
+            Envelope::Amqp10(envelope) => *envelope = amqp10::Envelope::new(read(blob)?, None),
+            Envelope::Kafka(_) | Envelope::Sqs(_) => {}
         }
     }
     if let Body::Object(blob) = &record.message.body
@@ -145,12 +158,12 @@ pub fn check_properties(encoded: &[u8], max_bytes: usize) -> Result<(), NotSent>
 fn first_address<'a>(
     properties: &Properties<'a>,
     diagnosis: &'a Diagnosis,
-    message: &'a amqp::Envelope,
+    key_into_dlq: &'a [u8],
 ) -> (Option<&'a [u8]>, &'a [u8]) {
     let is_replays = |name: &[u8]| name.starts_with(lineage::EXCHANGE_PREFIX.as_bytes());
     let seen = diagnosis.original_exchange().filter(|name| !is_replays(name));
     let exchange = properties.headers().bytes(lineage::EXCHANGE).or(seen);
-    (exchange, diagnosis.original_routing_key().unwrap_or(&message.routing_key))
+    (exchange, diagnosis.original_routing_key().unwrap_or(key_into_dlq))
 }
 
 /// What the broker checks on a publish, and messages from other protocols can hold all the same.

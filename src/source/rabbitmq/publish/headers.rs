@@ -27,43 +27,64 @@ fn is_brokers(name: &[u8]) -> bool {
         || DELIVERY_COUNT_HEADERS.contains(&name)
 }
 
+/// The value of a header that a replay adds.
+pub enum Added {
+    Text(Vec<u8>),
+    Count(i64),
+}
+
+impl Added {
+    pub fn field(&self) -> Value<'_> {
+        match self {
+            Added::Text(text) => Value::Text(text),
+            Added::Count(count) => Value::Int(*count),
+        }
+    }
+}
+
+impl Changes<'_> {
+    /// The headers to add, each in place of any of its name.
+    pub fn ours(&self, original: &Properties) -> Vec<(&'static [u8], Added)> {
+        let lineage = Lineage::of(original.headers());
+        let text = |bytes: &[u8]| Added::Text(bytes.to_vec());
+        let ours = [
+            (ID, Some(text(self.id.to_string().as_bytes()))),
+            (FIRST_ID, Some(text(lineage.first.unwrap_or(self.id).to_string().as_bytes()))),
+            (REPLAYS, Some(Added::Count(i64::from(lineage.replays) + 1))),
+            (EXCHANGE, self.exchange.map(text)),
+            (USER_ID, original.user_id.filter(|_| !self.keep_user_id).map(text)),
+        ];
+        ours.into_iter().filter_map(|(name, value)| Some((name.as_bytes(), value?))).collect()
+    }
+
+    /// Whether a header of this name goes. It adds to `made` what it takes off for a framework.
+    pub fn takes_off(&self, name: &[u8], made: &mut Vec<Change>) -> bool {
+        is_brokers(name)
+            || self.dropped.iter().any(|dropped| dropped.as_bytes() == name)
+            || self.resets.spent(name).inspect(|it| made.push(Change::RemovedHeader(it))).is_some()
+    }
+}
+
 /// Adds to `made` what it takes off for a framework.
 pub fn rewrite(original: &Properties, changes: &Changes, made: &mut Vec<Change>) -> Vec<u8> {
     let headers = original.headers();
-    let lineage = Lineage::of(original.headers());
-    let [id, first] = [changes.id, lineage.first.unwrap_or(changes.id)].map(|id| id.to_string());
-    let moved_user = original.user_id.filter(|_| !changes.keep_user_id);
-    let ours = [
-        (ID, Some(Value::Text(id.as_bytes()))),
-        (FIRST_ID, Some(Value::Text(first.as_bytes()))),
-        (REPLAYS, Some(Value::Int(i64::from(lineage.replays) + 1))),
-        (EXCHANGE, changes.exchange.map(Value::Text)),
-        (USER_ID, moved_user.map(Value::Text)),
-    ];
-    let ours = ours.map(|(name, value)| Some((name.as_bytes(), value?)));
-
+    let ours = changes.ours(original);
     let mut table = Vec::with_capacity(headers.0.len() + 256);
     let mut parsed_bytes = 0;
     for entry in headers.entries() {
         parsed_bytes += entry.encoded.len();
-        let goes = is_brokers(entry.name)
-            || ours.iter().flatten().any(|(name, _)| *name == entry.name)
-            || changes.dropped.iter().any(|name| name.as_bytes() == entry.name);
-        if goes {
+        if ours.iter().any(|(name, _)| *name == entry.name) || changes.takes_off(entry.name, made) {
             continue;
         }
-        match (changes.resets.spent(entry.name), entry.value) {
-            (Some(name), _) => made.push(Change::RemovedHeader(name)),
-            (None, Value::Table(nested))
-                if changes.resets.spent_keys(entry.name).next().is_some() =>
-            {
+        match entry.value {
+            Value::Table(nested) if changes.resets.spent_keys(entry.name).next().is_some() => {
                 let kept = without_spent_keys(nested, entry.name, changes.resets, made);
                 put_entry(&mut table, entry.name, Value::Table(Table(&kept)));
             }
-            (None, _) => table.extend_from_slice(entry.encoded),
+            _ => table.extend_from_slice(entry.encoded),
         }
     }
-    ours.into_iter().flatten().for_each(|(name, value)| put_entry(&mut table, name, value));
+    ours.iter().for_each(|(name, value)| put_entry(&mut table, name, value.field()));
     table.extend_from_slice(&headers.0[parsed_bytes..]);
     let user_id = original.user_id.filter(|_| changes.keep_user_id);
     // What is recorded as replayed must outlive a restart of the broker.

@@ -2,10 +2,14 @@
 
 mod channel;
 mod destination;
+mod either;
 mod envelope;
 mod headers;
+mod link_publisher;
+mod link_session;
 mod permissions;
 mod publisher;
+mod sections;
 mod target;
 mod unconfirmed;
 
@@ -67,6 +71,6 @@ impl Publish for Broker {
         _: &Options,
         monitor: &'a Monitor,
     ) -> anyhow::Result<Box<dyn Publisher + 'a>> {
-        Ok(Box::new(publisher::AmqpPublisher::connect(&self.connector, monitor)?))
+        Ok(Box::new(either::EitherPublisher::connect(&self.connector, monitor)?))
     }
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use foldhash::HashMap;
 
-use super::channel::{Channel, exchange_for, refusal, unconfirmed};
+use super::channel::{Channel, closed_on, exchange_for, lost, refusal};
 use super::envelope::check_properties;
 use crate::archive::journal::Destination;
 use crate::message::Envelope;
@@ -24,7 +24,7 @@ use crate::source::rabbitmq::amqp::method::{Incoming, Method};
 use crate::source::rabbitmq::amqp::publishing::{Publishing, Reply};
 use crate::source::rabbitmq::amqp::{Connector, Error};
 
-const CLOSE_PATIENCE: Duration = Duration::from_secs(2);
+pub const CLOSE_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct AmqpPublisher<'a> {
     connector: &'a Connector,
@@ -80,7 +80,7 @@ impl Publisher for AmqpPublisher<'_> {
     }
 
     fn listen(&mut self, patience: Duration) -> anyhow::Result<()> {
-        self.connection.flush();
+        self.connection.sender.flush();
         if let Ok(reply) = self.connection.replies.recv_timeout(patience) {
             self.take_reply(reply)?;
         }
@@ -90,7 +90,7 @@ impl Publisher for AmqpPublisher<'_> {
     /// Only for the broker's log, which warns of connections that just drop.
     fn close(&mut self) {
         self.connection.method(0, &Method::connection_close());
-        self.connection.flush();
+        self.connection.sender.flush();
         let _ = self.connection.replies.recv_timeout(CLOSE_PATIENCE);
     }
 }
@@ -125,14 +125,9 @@ impl<'a> AmqpPublisher<'a> {
             return Ok(Err(not_sent.clone()));
         }
         loop {
-            let at = match self.routes.get(&message.to) {
-                Some(Ok(at)) => *at,
-                Some(Err(not_sent)) => return Ok(Err(not_sent.clone())),
-                None => {
-                    let route = self.open_channel(&message.to)?;
-                    self.routes.insert(message.to.clone(), route);
-                    continue;
-                }
+            let at = match self.route(&message.to)? {
+                Ok(at) => at,
+                Err(not_sent) => return Ok(Err(not_sent)),
             };
             if let Err(not_sent) =
                 check_properties(&envelope.properties, self.connection.max_properties_bytes())
@@ -149,6 +144,19 @@ impl<'a> AmqpPublisher<'a> {
             }
             self.routes.remove(&message.to);
         }
+    }
+
+    pub fn has_route(&self, to: &Destination) -> bool {
+        self.routes.contains_key(to)
+    }
+
+    /// The channel to a destination. The first call opens it, and sets up its exchange.
+    pub fn route(&mut self, to: &Destination) -> anyhow::Result<Result<usize, NotSent>> {
+        if !self.has_route(to) {
+            let route = self.open_channel(to)?;
+            self.routes.insert(to.clone(), route);
+        }
+        Ok(self.routes[to].clone())
     }
 
     /// A queue is reached through a fanout exchange of its own: the message keeps its routing
@@ -232,10 +240,7 @@ impl<'a> AmqpPublisher<'a> {
             }
             Incoming::ChannelClose(closing) => {
                 self.connection.method(number, &Method::channel_close_ok());
-                let not_sent = match channel.unconfirmed.len() {
-                    1 => refusal(&closing),
-                    _ => unconfirmed(&Error::ChannelClosed(closing.clone())),
-                };
+                let not_sent = closed_on(channel.unconfirmed.len(), &closing);
                 for sent in channel.unconfirmed.abandon() {
                     if not_sent.reason == Reason::OverBrokerLimit {
                         self.smallest_refused = Some((sent.size, not_sent.clone()));
@@ -254,10 +259,7 @@ impl<'a> AmqpPublisher<'a> {
     }
 
     fn lose_connection(&mut self, error: &Error) -> anyhow::Error {
-        let not_sent = match self.monitor.is_aborted() {
-            true => unconfirmed(&"you stopped waiting"),
-            false => unconfirmed(error),
-        };
+        let not_sent = lost(self.monitor, error);
         for channel in &mut self.channels {
             let lost = channel.unconfirmed.abandon();
             self.verdicts.extend(lost.map(|it| (channel.to.clone(), it, Err(not_sent.clone()))));
@@ -272,7 +274,7 @@ fn open(connector: &Connector, monitor: &Monitor) -> anyhow::Result<Publishing> 
     let connection = Publishing::open(connector, move |reason| told.set_blocked(reason));
     let connection = connection
         .with_context(|| format!("cannot reach the broker at {}", connector.address(0)))?;
-    let socket = connection.socket.clone();
+    let socket = connection.sender.socket.clone();
     monitor.on_abort(move || socket.hang_up());
     Ok(connection)
 }

@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 
+use super::channel;
 use crate::message::amqp::properties::Properties;
 use crate::message::lineage::Lineage;
-use crate::replay::not_sent::Reason;
 use crate::replay::{Sent, Verdict};
 
 #[derive(Default)]
@@ -44,8 +44,8 @@ impl Unconfirmed {
         self.waiting.drain(settled).map(move |(_, sent, returned)| {
             let verdict = match (accepted, returned) {
                 (true, false) => Ok(()),
-                (_, true) => Err(Reason::Returned.because("returned: it reached no queue")),
-                (false, _) => Err(Reason::Nacked.because("nacked: the queue is full, or is down")),
+                (_, true) => Err(channel::returned()),
+                (false, _) => Err(channel::nacked()),
             };
             (sent, verdict)
         })
@@ -63,6 +63,7 @@ mod tests {
     use super::*;
     use crate::archive::id::RecordId;
     use crate::replay::Name;
+    use crate::replay::not_sent::Reason;
 
     fn id(line: u32) -> RecordId {
         RecordId { line, ..format!("{:020}-1", 0).parse().unwrap() }

@@ -86,6 +86,7 @@ impl<M: Counted> QueueFlow<M> {
                 session.note_activity(cx.now);
             }
             Event::CancelledByBroker => session.cancelled_by_broker(cx),
+            Event::Outdated => session.is_outdated = true,
             _ => {}
         }
     }

@@ -31,6 +31,8 @@ pub enum Event<M> {
     },
     Cancelled,
     CancelledByBroker,
+    /// The session should end in good order and start again, as for another protocol.
+    Outdated,
     Closed,
     ClosedByBroker(Refusal),
     ReturnCountsSaved {

@@ -23,6 +23,7 @@ pub struct Session {
     pub opened_at: Time,
     pub clearance: Option<Clearance>,
     pub consumer: Consumer,
+    pub is_outdated: bool,
     phase: Phase,
     traffic: Traffic,
     pub acknowledgements: Acknowledgements,
@@ -102,6 +103,7 @@ impl Session {
             opened_at: now,
             clearance: None,
             consumer: Consumer::None,
+            is_outdated: false,
             phase: Phase::Starting,
             traffic: Traffic::Possible,
             acknowledgements: Acknowledgements::default(),
@@ -177,7 +179,7 @@ impl Session {
     }
 
     pub fn needs_reopening(&self) -> bool {
-        self.has_dropped() || self.was_cancelled()
+        self.has_dropped() || self.was_cancelled() || self.is_outdated
     }
 
     pub fn has_dropped(&self) -> bool {

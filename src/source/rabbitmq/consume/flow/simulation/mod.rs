@@ -33,6 +33,7 @@ fn random_fault(rng: &mut fastrand::Rng) -> Fault {
         Fault::Kill,
         Fault::Stop,
         Fault::ConsumerTimeout,
+        Fault::ProtocolChange,
         Fault::StoreDown,
         Fault::StoreHangs,
         Fault::StoreLosesReplies,
@@ -94,6 +95,18 @@ fn an_outage_is_no_attempt_at_any_message() {
         assert_eq!(world.archived.len(), 500);
         assert!(world.uninterpreted.is_empty() && !world.has_held, "seed {seed}");
         assert_eq!(world.broker.most_returns, 0, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_change_of_protocol_returns_nothing() {
+    for seed in 0..50 {
+        let mut world = World::new(seed);
+        world.publish(plain_letters(3000));
+        world.run_for(Duration::from_millis(seed * 20));
+        world.inflict(Fault::ProtocolChange);
+        world.heal();
+        assert_eq!((world.archived.len(), world.broker.most_returns), (3000, 0), "seed {seed}");
     }
 }
 

@@ -23,6 +23,7 @@ pub enum Fault {
     Kill,
     Stop,
     ConsumerTimeout,
+    ProtocolChange,
     StoreDown,
     StoreHangs,
     StoreLosesReplies,
@@ -162,6 +163,7 @@ impl World {
             Fault::Stop => self.machine.stop(self.now + Duration::from_secs(2)),
             Fault::ConsumerTimeout if self.broker.is_open() => self.broker.time_out(),
             Fault::ConsumerTimeout => {}
+            Fault::ProtocolChange => self.tell(Event::Outdated),
             Fault::SpoolFull | Fault::SpoolFree => self.spool_full = fault == Fault::SpoolFull,
             store => self.store = store,
         }
