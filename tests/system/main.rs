@@ -1,5 +1,6 @@
 //! The real binary against a real broker and a real store. One test binary, to keep linking short.
 
+mod amqp10;
 mod broker_faults;
 mod configuration;
 mod console;

@@ -61,7 +61,7 @@ pub struct Splitter {
 }
 
 impl Splitter {
-    /// `take` gets each run of bytes, and how many more its section announces.
+    /// `take` gets each run of bytes, and how many more of that part its section announces.
     pub fn push(&mut self, mut bytes: &[u8], take: &mut impl FnMut(Part, &[u8], usize)) {
         while !bytes.is_empty() {
             if self.stage == Stage::Trailing {
@@ -99,7 +99,8 @@ impl Splitter {
         self.stage = self.stage.next(head);
         self.left = head.map_or(0, |head| head.data_bytes);
         let part = if self.stage == Stage::Encoded { Part::Body } else { Part::Sections };
-        take(part, &self.pending[..used], self.left);
+        let ahead = if self.stage == Stage::Contents { 0 } else { self.left };
+        take(part, &self.pending[..used], ahead);
         self.pending.clear();
         &bytes[used - before..]
     }

@@ -9,7 +9,7 @@ use std::sync::{Arc, LazyLock};
 
 use serde_json::Value;
 
-use crate::install::{conda_prefix, on_path};
+use crate::install::{conda_prefix, node_project, on_path, tool};
 use crate::process::{Process, Scratch, free_port};
 use crate::wire::Client;
 use crate::{unique, wait_for};
@@ -138,6 +138,14 @@ impl Broker {
 
     pub fn client(&self) -> Client {
         Client::connect(self.port, "/")
+    }
+
+    /// The AMQP 1.0 application in `tests/amqp10`, which says what further arguments it takes.
+    pub fn amqp10_client(&self, vhost: &str, address: &str) -> Command {
+        static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| node_project("amqp10"));
+        let mut node = tool("node", "nodejs");
+        node.arg(FOLDER.join("client.mjs")).args([&self.port.to_string(), vhost, address]);
+        node
     }
 
     pub fn version(&self) -> String {

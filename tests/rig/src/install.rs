@@ -59,6 +59,17 @@ pub fn python_with(packages: &[&str]) -> PathBuf {
     python
 }
 
+/// Copies the Node.js project `tests/<path>` to `target/<path>`, and installs its packages there.
+pub fn node_project(path: &str) -> PathBuf {
+    let folder = project().join("target").join(path);
+    fs::create_dir_all(&folder).unwrap();
+    for file in fs::read_dir(project().join("tests").join(path)).unwrap().flatten() {
+        fs::copy(file.path(), folder.join(file.file_name())).unwrap();
+    }
+    run(tool("npm", "nodejs").args(["ci", "--ignore-scripts", "--prefix"]).arg(&folder));
+    folder
+}
+
 /// Builds `goals` of the rig's Maven project `name`, whenever its `sources` have changed. Returns the
 /// directory that holds the result, and `dependency/`.
 pub(crate) fn maven_project(name: &str, sources: &str, goals: &[&str]) -> PathBuf {
@@ -91,9 +102,12 @@ pub(crate) fn java(home: &Path, class_path: &str) -> Command {
     java
 }
 
+fn project() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap()
+}
+
 fn lock_services() -> (PathBuf, File) {
-    let project = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap();
-    let services = project.join("target/services");
+    let services = project().join("target/services");
     fs::create_dir_all(&services).unwrap();
     let lock = File::create(services.join("lock")).unwrap();
     lock.lock().unwrap();

@@ -19,7 +19,7 @@ pub mod workloads;
 use std::time::{Duration, Instant};
 
 pub use broker::Broker;
-pub use install::{conda_prefix, on_path, python_with, tool};
+pub use install::{conda_prefix, node_project, on_path, python_with, tool};
 pub use kafka::Kafka;
 pub use process::{Process, Scratch, free_port};
 pub use proxy::{Mode, Proxy, Request, Verdict};
