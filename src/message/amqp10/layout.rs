@@ -38,7 +38,8 @@ impl Stage {
             (Stage::Leading | Stage::Contents, Some(DATA | VALUE)) if holds_bytes => {
                 Stage::Contents
             }
-            (Stage::Leading | Stage::Encoded, Some(DATA..=VALUE)) => Stage::Encoded,
+            // A misplaced section goes with it, or it would be put back before the body.
+            (Stage::Leading | Stage::Encoded, Some(HEADER..=VALUE)) => Stage::Encoded,
             _ => Stage::Trailing,
         }
     }
