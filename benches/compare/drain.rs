@@ -7,7 +7,7 @@ use std::process::Command;
 use std::time::Instant;
 
 use rig::workloads::workload;
-use rig::{BUCKET, Broker, ObjectStore, Proxy, Verdict, millis, python_with, unique};
+use rig::{BUCKET, Broker, ObjectStore, Proxy, Sink, Verdict, millis, python_with, unique};
 
 use crate::support::{
     Cost, ROUNDS, check_and_clear, measure, median, peer, scaled, shuffled, sink,
@@ -68,6 +68,16 @@ pub fn run() {
             }
         }
     }
+}
+
+/// Has `sink` archive `count` messages under `prefix`, with its spool on the disk of the build.
+pub fn drain_with(sink: Sink, prefix: &str, count: usize) -> Cost {
+    let spool = Path::new(env!("CARGO_TARGET_TMPDIR")).join("spool");
+    let sink = sink.with("drain.spool_dir", spool.to_str());
+    let sink = sink.with("archive.url", format!("s3://{BUCKET}/{prefix}"));
+    let (cost, _) = measure(&sink.command(&["run", "--until-empty"]));
+    assert_eq!(sink.run(&["search", "--count"]).ok().text().trim(), count.to_string());
+    cost
 }
 
 impl Race<'_> {
@@ -137,15 +147,8 @@ impl Race<'_> {
         match contender {
             "ceiling" => self.discard(queue, count),
             "dlq-sink" => {
-                let sink = (sink().draining(&self.broker.url(), &[queue]).via(self.store_port))
-                    .with(
-                        "drain.spool_dir",
-                        Path::new(env!("CARGO_TARGET_TMPDIR")).join("spool").to_str(),
-                    )
-                    .with("archive.url", format!("s3://{BUCKET}/{prefix}"));
-                let (cost, _) = measure(&sink.command(&["run", "--until-empty"]));
-                assert_eq!(sink.run(&["search", "--count"]).ok().text().trim(), count.to_string());
-                cost
+                let sink = sink().draining(&self.broker.url(), &[queue]);
+                drain_with(sink.via(self.store_port), prefix, count)
             }
             script => {
                 let mut command = Command::new(self.python);
