@@ -1,6 +1,7 @@
 //! `cargo bench -- [SUITE...]`: the product beside its peers, in one run. See docs/benchmarks.md.
 
 mod aged;
+mod amqp10;
 mod commands;
 mod drain;
 #[path = "../../tests/system/searching/fixture.rs"]
@@ -14,8 +15,9 @@ mod soak;
 mod sqs;
 mod support;
 
-const SUITES: [(&str, fn()); 8] = [
+const SUITES: [(&str, fn()); 9] = [
     ("drain", drain::run),
+    ("amqp10", amqp10::run),
     ("search", search::run),
     ("aged", aged::run),
     ("replay", replay::run),

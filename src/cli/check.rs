@@ -103,11 +103,14 @@ fn count_by_kind(config: &Config, taken: &[&QueueReport]) -> String {
 
 fn write_queue(out: &mut impl Write, queue: &QueueReport) -> io::Result<()> {
     let depth = queue.messages.map(|messages| count(messages, "message", "messages"));
+    let protocol = queue.protocol.map(|protocol| protocol.to_string());
     let (mark, detail) = match (&queue.problem, queue.passed_over) {
         (Some(problem), _) => (mark(false), problem.clone()),
         (None, Some(reason)) => (style("skip").yellow(), reason.to_string()),
-        (None, None) if depth.is_none() => (style("    "), "depth unknown".to_owned()),
-        (None, None) => (mark(true), queue.kind.iter().chain(&depth).join(", ")),
+        (None, None) if depth.is_none() => {
+            (style("    "), ["depth unknown".to_owned()].iter().chain(&protocol).join(", "))
+        }
+        (None, None) => (mark(true), queue.kind.iter().chain(&depth).chain(&protocol).join(", ")),
     };
     writeln!(out, "{mark} {}: {}", place(&queue.vhost, &queue.name), printable(&detail))
 }

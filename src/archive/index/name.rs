@@ -17,7 +17,7 @@ const SUFFIX: &str = ".seg";
 
 /// Of the encoding, and of the rules behind the derived fields. Raise the first with any change to
 /// what a segment holds; old segments are then replaced.
-pub const VERSION: (u32, u32) = (2, RULES_VERSION);
+pub const VERSION: (u32, u32) = (3, RULES_VERSION);
 
 /// `v1/index/<queue path><format>.<rules>-<facts, in hex>.seg`
 #[derive(Clone, Debug, PartialEq)]

@@ -52,6 +52,7 @@ impl Examination<'_> {
         let matched = self.topics.iter().filter(|topic| config.topics.matches(topic)).cloned();
         for topic in BTreeSet::from_iter(config.topics.names().map(str::to_owned).chain(matched)) {
             let mut report = QueueReport {
+                protocol: None,
                 source: SourceKind::Kafka,
                 vhost: self.cluster.name.clone(),
                 name: topic.clone(),

@@ -93,6 +93,7 @@ impl Examination<'_> {
             Err(error) => Err(error.clone()),
         };
         QueueReport {
+            protocol: None,
             source: SourceKind::Sqs,
             vhost: self.account.name.clone(),
             name: name.to_owned(),

@@ -22,15 +22,7 @@ fn python(worker: &str) -> Command {
 }
 
 fn node(worker: &str) -> Command {
-    static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
-        let folder = project("target/frameworks/rascal");
-        std::fs::create_dir_all(&folder).unwrap();
-        for file in std::fs::read_dir(project("tests/frameworks/rascal")).unwrap().flatten() {
-            std::fs::copy(file.path(), folder.join(file.file_name())).unwrap();
-        }
-        succeed(tool("npm", "nodejs").args(["ci", "--ignore-scripts", "--prefix"]).arg(&folder));
-        folder
-    });
+    static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| rig::node_project("frameworks/rascal"));
     let mut command = tool("node", "nodejs");
     command.arg(FOLDER.join(worker));
     command

@@ -113,7 +113,8 @@ fn a_route_that_cannot_be_followed_is_a_note_and_no_alarm() {
     let path = format!("bindings/{}/e/amq.topic/e/amq.direct", vhost.name);
     Broker::shared().send("POST", &path, json!({"routing_key": "#"}));
 
-    let report = vhost.sink(&["*.dlq"]).run(&["check", "--json"]).ok().json_lines().remove(0);
+    let sink = vhost.sink(&["*.dlq"]).with("drain.amqp_0_9_1", ["*"]);
+    let report = sink.run(&["check", "--json"]).ok().json_lines().remove(0);
     let doubts =
         items(&report, "notes").filter(|note| note["text"].to_string().contains("cannot tell"));
     let queues: Vec<_> = doubts.map(|note| &note["queue"]).collect();
@@ -207,7 +208,10 @@ fn no_command_empties_a_queue_that_may_be_live() {
     ["mail", "polled_error"].iter().for_each(|queue| vhost.client.fill(queue, numbered(0..1)));
     let mut application = vhost.connect();
     application.consume("named", 1);
-    let sink = vhost.sink(&["*_error", "named"]).with("drain.exclude", "polled*");
+    let sink = vhost
+        .sink(&["*_error", "named"])
+        .with("drain.exclude", "polled*")
+        .with("drain.amqp_0_9_1", ["*"]);
     wait_for("a note on each", || {
         let report = check(&sink);
         assert_eq!(report["findings"], json!([]));
@@ -247,7 +251,10 @@ fn a_correct_topology_with_retry_loops_yields_no_finding() {
     let mut application = vhost.connect();
     ["orders", "mail"].iter().for_each(|queue| application.consume(queue, 1));
 
-    let sink = vhost.sink(&["*.dlq", "*_error"]).with("check.ignore", "ign*");
+    let sink = vhost
+        .sink(&["*.dlq", "*_error"])
+        .with("check.ignore", "ign*")
+        .with("drain.amqp_0_9_1", ["*"]);
     wait_for("statistics", || {
         let mail = |queue: &str| Broker::shared().get(&format!("queues/{}/{queue}", vhost.name));
         mail("mail")["consumers"] == 1 && mail("mail.wait")["messages"] == 2
