@@ -6,8 +6,7 @@ use super::not_sent::{NotSent, Reason};
 use super::{Options, Past, Replayer};
 use crate::archive::journal::Destination;
 use crate::archive::record::{Place, Record};
-use crate::message::amqp::properties::Properties;
-use crate::message::amqp::table::Table;
+
 use crate::message::{Envelope, SourceKind, lineage};
 use crate::source::Target;
 
@@ -55,21 +54,7 @@ impl Replayer {
 }
 
 /// A copy that dies must not count as a replay that came back.
-pub fn strip_lineage(envelope: &mut Envelope) -> Result<(), NotSent> {
-    let is_lineage = |name: &[u8]| {
-        lineage::NAMES.iter().chain(&[lineage::EXCHANGE]).any(|ours| ours.as_bytes() == name)
-    };
-    if let Envelope::Amqp(envelope) = envelope
-        && let Some(properties) = Properties::parse(&envelope.properties)
-    {
-        let (headers, mut kept, mut parsed_bytes) = (properties.headers(), Vec::new(), 0);
-        for entry in headers.entries() {
-            parsed_bytes += entry.encoded.len();
-            kept.extend_from_slice(if is_lineage(entry.name) { &[] } else { entry.encoded });
-        }
-        kept.extend_from_slice(&headers.0[parsed_bytes..]);
-        envelope.properties = Properties { headers: Some(Table(&kept)), ..properties }.encode();
-    }
+pub fn check_no_lineage(envelope: &Envelope) -> Result<(), NotSent> {
     match envelope.headers().bytes(lineage::ID) {
         Some(_) => Err(Reason::Unsendable.because("it cannot be sent without a replay's headers")),
         None => Ok(()),

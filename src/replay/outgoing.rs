@@ -103,7 +103,7 @@ impl<'a> Preparer<'a> {
             replayer.sources[source].address(&replayer.archive, record, past, options)?;
         if options.copy {
             replayer.refuse_origin(source, record, past, (&addressed.to, options.force))?;
-            copy::strip_lineage(&mut addressed.envelope)?;
+            copy::check_no_lineage(&addressed.envelope)?;
         } else if options.retry.is_some() {
             retry::check_linkable(record, &addressed)?;
         } else if addressed.replays >= replayer.max_rounds && !options.force {

@@ -17,7 +17,7 @@ fn fixture() -> Sink {
     sink
 }
 
-fn lines(sink: &Sink) -> impl Iterator<Item = String> {
+pub fn lines(sink: &Sink) -> impl Iterator<Item = String> {
     sink.files("archive/v1/messages").into_iter().flat_map(|file| {
         let text = flate2::read::GzDecoder::new(std::fs::File::open(file).unwrap());
         std::io::BufReader::new(text).lines().map(Result::unwrap)

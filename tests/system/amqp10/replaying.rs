@@ -125,3 +125,20 @@ fn one_replay_sends_each_message_over_the_protocol_that_it_was_read_over() {
     let last = [(); 3].map(|()| shop.vhost.client.get("both").unwrap()).into_iter().last().unwrap();
     assert_eq!(rig::wire::Props::decode(&last.properties).get("app_id"), Some(&b"billing"[..]));
 }
+
+#[test]
+fn a_copy_has_no_lineage_and_an_erasure_takes_the_sections() {
+    let mut shop = Shop::new("classic");
+    shop.fail(&["foreign"]);
+    shop.vhost.client.declare("debug", "classic", &[]);
+    shop.replay(&["--copy", "--to-queue", "debug"]).ok();
+    let seen = shop.worker("debug", "accept").seen(1).remove(0);
+    assert_eq!(seen["subject"], "kept");
+    assert!(seen["message_annotations"].get("x-dlq-sink-id").is_none(), "{seen}");
+
+    let archived = || super::reading::lines(&shop.sink).collect::<String>();
+    assert!(archived().contains("acme"));
+    shop.sink.run(&["erase", "acme", "--note", "request 17", "--yes"]).ok();
+    assert!(!archived().contains("acme"));
+    shop.sink.run(&["verify"]).ok();
+}

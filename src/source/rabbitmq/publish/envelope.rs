@@ -81,7 +81,8 @@ pub fn address(
     let is_ours = original.user_id == connector.user().map(str::as_bytes);
     let keep_user_id = is_ours || options.keep_user_id;
     let dropped = &options.drop_headers;
-    let rewrite = Changes { id: record.id, exchange, keep_user_id, dropped, resets };
+    let rewrite =
+        Changes { id: record.id, is_copy: options.copy, exchange, keep_user_id, dropped, resets };
     let routing_key = routing_key.to_vec();
     let envelope = if let Some(archived) = of_amqp10 {
         let given = options.body.as_ref();

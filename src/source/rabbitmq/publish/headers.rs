@@ -5,13 +5,15 @@ use crate::message::amqp::DELIVERY_COUNT_HEADERS;
 use crate::message::amqp::properties::Properties;
 use crate::message::amqp::table::{Table, Value, put_entry};
 use crate::message::framework::Frameworks;
-use crate::message::lineage::{EXCHANGE, FIRST_ID, ID, Lineage, REPLAYS, USER_ID};
+use crate::message::lineage::{EXCHANGE, FIRST_ID, ID, Lineage, NAMES, REPLAYS, USER_ID};
 use crate::replay::Change;
 
 const PERSISTENT: u8 = 2;
 
 pub struct Changes<'a> {
     pub id: RecordId,
+    /// A copy has no headers that link it to the archive, so that its death is no return.
+    pub is_copy: bool,
     pub exchange: Option<&'a [u8]>,
     pub keep_user_id: bool,
     pub dropped: &'a [String],
@@ -54,12 +56,18 @@ impl Changes<'_> {
             (EXCHANGE, self.exchange.map(text)),
             (USER_ID, original.user_id.filter(|_| !self.keep_user_id).map(text)),
         ];
-        ours.into_iter().filter_map(|(name, value)| Some((name.as_bytes(), value?))).collect()
+        let ours = ours.into_iter().filter_map(|(name, value)| Some((name.as_bytes(), value?)));
+        ours.filter(|(name, _)| !self.is_unwanted_link(name)).collect()
+    }
+
+    fn is_unwanted_link(&self, name: &[u8]) -> bool {
+        self.is_copy && NAMES.iter().chain(&[EXCHANGE]).any(|link| link.as_bytes() == name)
     }
 
     /// Whether a header of this name goes. It adds to `made` what it takes off for a framework.
     pub fn takes_off(&self, name: &[u8], made: &mut Vec<Change>) -> bool {
         is_brokers(name)
+            || self.is_unwanted_link(name)
             || self.dropped.iter().any(|dropped| dropped.as_bytes() == name)
             || self.resets.spent(name).inspect(|it| made.push(Change::RemovedHeader(it))).is_some()
     }

@@ -90,6 +90,7 @@ mod tests {
     fn each_publish_is_settled_once_whatever_the_order_of_confirms() {
         let mut unconfirmed = published(5);
         let changes = Changes {
+            is_copy: false,
             id: id(2),
             exchange: None,
             keep_user_id: true,
