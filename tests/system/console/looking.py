@@ -85,7 +85,7 @@ def empty_states(page, link):
         mistake_beside(page.get_by_label(label), text)
         page.get_by_label(label).fill("")
     visit(page, "/messages/1m4c8x0kq7hd3vz9p2ra-1")
-    sees(page.get_by_role("alert"), "The archive has no message")
+    sees(page.get_by_role("alert"), "No message 1m4c8x0kq7hd3vz9p2ra-1")
 
     page.evaluate("localStorage.clear()")
     visit(page, "/messages?text=absent")
