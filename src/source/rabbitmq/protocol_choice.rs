@@ -16,6 +16,9 @@ use crate::message::Protocol;
 use crate::state_file;
 
 const MEMORY_FILE: &str = "protocols.json";
+/// Tools for debugging speak 0-9-1, and reading 1.0 messages over it loses the most. So a DLQ leaves
+/// 1.0 only once this many looks in a row have found consumers, and none that uses it.
+const LOOKS_TO_LEAVE_1_0: u8 = 10;
 
 /// The queues whose dead letters reach one DLQ, each with the protocols of its consumers.
 pub type Feeders = BTreeMap<String, BTreeSet<Protocol>>;
@@ -27,6 +30,8 @@ pub struct Choice {
     protocol: Option<Protocol>,
     /// As of the last time that each had consumers.
     feeders: Feeders,
+    #[serde(default)]
+    looks_without_1_0: u8,
 }
 
 /// By vhost and DLQ.
@@ -83,11 +88,18 @@ impl Choice {
 
     /// The protocol stays as it is while the consumers are away, or use both.
     fn learn(&mut self, mut feeders: Feeders) {
+        let has_consumers = feeders.values().any(|protocols| !protocols.is_empty());
         for (name, protocols) in feeders.iter_mut().filter(|(_, protocols)| protocols.is_empty()) {
-            *protocols = self.feeders.remove(name).unwrap_or_default();
+            *protocols = self.feeders.get(name).cloned().unwrap_or_default();
         }
-        self.feeders = feeders;
-        self.protocol = self.in_use().into_iter().exactly_one().ok().or(self.protocol);
+        let agreed = feeders.values().flatten().copied().all_equal_value().ok();
+        let is_leaving =
+            self.protocol == Some(Protocol::Amqp10) && agreed == Some(Protocol::Amqp091);
+        self.looks_without_1_0 =
+            if is_leaving && has_consumers { self.looks_without_1_0 + 1 } else { 0 };
+        if !is_leaving || self.looks_without_1_0 >= LOOKS_TO_LEAVE_1_0 {
+            (self.feeders, self.protocol) = (feeders, agreed.or(self.protocol));
+        }
     }
 }
 
@@ -99,7 +111,8 @@ impl Choices {
     }
 
     pub fn of(&self, vhost: &str, dlq: &str) -> &Choice {
-        static UNKNOWN: Choice = Choice { protocol: None, feeders: Feeders::new() };
+        static UNKNOWN: Choice =
+            Choice { protocol: None, feeders: Feeders::new(), looks_without_1_0: 0 };
         self.known.get(vhost).and_then(|queues| queues.get(dlq)).unwrap_or(&UNKNOWN)
     }
 
@@ -134,14 +147,18 @@ mod tests {
     #[test]
     fn the_choice_changes_only_when_all_consumers_agree() {
         let mut choice = Choice::default();
-        let steps: [([&[Protocol]; 2], _, _); 6] = [
+        let mut steps: Vec<([&[Protocol]; 2], _, _)> = vec![
             ([&[], &[]], Amqp091, Some("cannot tell")),
             ([&[Amqp10], &[]], Amqp10, None),
             ([&[], &[]], Amqp10, None),
+            // One that only passes by.
+            ([&[Amqp091], &[]], Amqp10, None),
+            ([&[], &[]], Amqp10, None),
             ([&[], &[Amqp091]], Amqp10, Some("consumers of both")),
             ([&[Amqp091, Amqp10], &[]], Amqp10, Some("consumers of both")),
-            ([&[Amqp091], &[]], Amqp091, None),
         ];
+        steps.extend([([&[Amqp091][..], &[]], Amqp10, Some("consumers of both")); 9]);
+        steps.push(([&[Amqp091], &[]], Amqp091, None));
         for (consumers, protocol, doubt) in steps {
             let sets = consumers.map(|protocols| protocols.iter().copied().collect());
             choice.learn(["a", "b"].map(String::from).into_iter().zip(sets).collect());

@@ -61,6 +61,19 @@ fn a_first_start_waits_to_learn_the_protocol_also_without_the_monitoring_tag() {
 }
 
 #[test]
+fn a_first_start_waits_for_consumers_that_start_with_it() {
+    let shop = Shop::with_api("classic");
+    shop.fill_dlq(&["numbered", "1"]);
+    let daemon = shop.sink.start();
+    wait_for("the API's first answer", || {
+        shop.sink.files("spool").iter().any(|it| it.ends_with("protocols.json"))
+    });
+    let _worker = shop.worker("orders", "reject");
+    wait_until_archived(&daemon, 1);
+    assert!(was_read_over_1_0(&shop.sink, "m-0"));
+}
+
+#[test]
 fn check_warns_of_consumers_of_both_protocols_unless_the_setting_decides() {
     let mut shop = Shop::with_api("classic");
     // Its dead letters reach the DLQ through a queue that has no consumer.

@@ -320,7 +320,8 @@ fn check_knows_a_shared_error_queue_and_dramatiqs_ttl() {
     {
         client.declare(queue, "classic", &[("x-message-ttl", millis.into())]);
     }
-    let report = check(&vhost.sink(&["error", "week.XQ", "minute.XQ"]));
+    let report =
+        check(&vhost.sink(&["error", "week.XQ", "minute.XQ"]).with("drain.amqp_0_9_1", ["*"]));
     let findings = items(&report, "findings").map(|it| json!([it["queue"], it["kind"]]));
     assert_eq!(
         json!(Vec::from_iter(findings)),

@@ -13,11 +13,13 @@ use crate::message::Protocol;
 use crate::source::rabbitmq::management::Management;
 use crate::source::rabbitmq::management::roles::Roles;
 use crate::source::rabbitmq::management::topology::Topology;
-use crate::source::rabbitmq::protocol_choice::{Choices, Feeders, feeders};
+use crate::source::rabbitmq::protocol_choice::{Choice, Choices, Feeders, feeders};
 use crate::source::rabbitmq::speaks_amqp10;
 
 /// How long a new queue waits for the management API, before it goes by what is remembered.
 const API_PATIENCE: Duration = Duration::from_secs(10);
+/// How often it is asked meanwhile. It shows a new consumer only with the next statistics.
+const UNSURE_INTERVAL: Duration = Duration::from_secs(2);
 /// Routes cost the broker more, so once the consumers are known they are read at one look in so many.
 const LOOKS_BETWEEN_ROUTES: u32 = 4;
 
@@ -40,6 +42,8 @@ pub struct Protocols {
 struct Queue {
     place: Arc<Place>,
     was_answered: bool,
+    /// Nothing was remembered, and it has had neither a clear answer nor a session.
+    is_unsure: bool,
     /// Since when it has wanted to open a session.
     waiting_since: Option<Time>,
     in_use: Option<Protocol>,
@@ -69,8 +73,11 @@ impl Protocols {
     }
 
     pub fn add(&mut self, id: QueueId, place: Arc<Place>) {
-        self.queues
-            .insert(id, Queue { place, was_answered: false, waiting_since: None, in_use: None });
+        let is_unsure = *self.choices.of(&place.vhost, &place.dlq) == Choice::default();
+        self.queues.insert(
+            id,
+            Queue { place, was_answered: false, is_unsure, waiting_since: None, in_use: None },
+        );
     }
 
     pub fn forget(&mut self, id: QueueId) {
@@ -85,16 +92,16 @@ impl Protocols {
     /// The queues that may now open their sessions. With `hurry`, none waits for the API.
     pub fn take_decided(&mut self, now: Time, hurry: bool) -> Vec<(QueueId, Protocol)> {
         let decided = self.queues.iter().filter(|(_, queue)| {
-            let is_known = queue.was_answered || !self.needs_api(queue);
+            let is_known = queue.was_answered && !queue.is_unsure || !self.needs_api(queue);
             queue
                 .waiting_since
                 .is_some_and(|since| is_known || hurry || now >= since + API_PATIENCE)
         });
         let decided = decided.map(|(&id, queue)| (id, self.protocol(queue))).collect_vec();
         for &(id, protocol) in &decided {
-            self.queues
-                .entry(id)
-                .and_modify(|it| (it.waiting_since, it.in_use) = (None, Some(protocol)));
+            self.queues.entry(id).and_modify(|it| {
+                (it.waiting_since, it.in_use, it.is_unsure) = (None, Some(protocol), false)
+            });
         }
         decided
     }
@@ -108,12 +115,17 @@ impl Protocols {
     /// One at a time: each must be followed by [`Protocols::take`].
     pub fn question(&mut self, now: Time) -> Option<Question> {
         let unset = || self.queues.iter().filter(|(_, queue)| self.needs_api(queue));
-        let looks = unset().map(|(_, queue)| match queue.was_answered {
-            false => 0,
-            true if self.choices.of(&queue.place.vhost, &queue.place.dlq).awaits_consumers() => 1,
-            true => LOOKS_BETWEEN_ROUTES,
+        let pauses = unset().map(|(_, queue)| match queue.was_answered {
+            false => Duration::ZERO,
+            true if queue.is_unsure && queue.waiting_since.is_some() => {
+                UNSURE_INTERVAL.min(self.interval)
+            }
+            true if self.choices.of(&queue.place.vhost, &queue.place.dlq).awaits_consumers() => {
+                self.interval
+            }
+            true => self.interval * LOOKS_BETWEEN_ROUTES,
         });
-        if self.is_busy || now < self.asked_at + self.interval * looks.min()? {
+        if self.is_busy || now < self.asked_at + pauses.min()? {
             return None;
         }
         let question = unset().map(|(&id, queue)| (id, queue.place.clone())).collect();
@@ -127,10 +139,17 @@ impl Protocols {
         for (id, feeders) in answer {
             let Some(queue) = self.queues.get_mut(&id) else { continue };
             queue.was_answered = true;
-            if feeders
-                .is_some_and(|it| self.choices.learn(&queue.place.vhost, &queue.place.dlq, it))
-            {
+            let (Some(feeders), Place { vhost, dlq, .. }) = (feeders, &*queue.place) else {
+                continue;
+            };
+            let before = self.choices.of(vhost, dlq).protocol();
+            if self.choices.learn(vhost, dlq, feeders) {
                 changed.push(queue.place.clone());
+            }
+            let choice = self.choices.of(vhost, dlq);
+            queue.is_unsure &= choice.awaits_consumers();
+            if choice.protocol() != before {
+                tracing::info!(vhost, dlq, "its consumers now use {}", choice.protocol());
             }
         }
         if !changed.is_empty() {

@@ -204,7 +204,13 @@ impl Consumer {
                 core.tell(id, Event::ClosedByBroker(Refusal::Other));
             }
             (link, error) => {
-                let meaning = "no AMQP 1.0 connection to the broker; retrying";
+                let meaning = match link {
+                    Some(_) => {
+                        "lost the AMQP 1.0 connection; retrying. If the broker's log shows a message that it \
+                                cannot convert, list this queue in drain.amqp_0_9_1"
+                    }
+                    None => "no AMQP 1.0 connection to the broker; retrying",
+                };
                 core.notify(Notice::Refused {
                     place,
                     error: &format!("{address}: {error}"),
