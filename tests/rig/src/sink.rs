@@ -264,16 +264,25 @@ impl Daemon {
     /// The most memory that it has had resident, in bytes. The code of a debug build is several
     /// times that of a release, so it counts for no more than a release's would.
     pub fn peak_memory(&self) -> u64 {
+        self.peak_memory_if_running().unwrap()
+    }
+
+    pub fn peak_memory_if_running(&self) -> Option<u64> {
         const RELEASE_CODE_BYTES: u64 = 16_000_000;
-        let debug_code = self.memory("RssFile").saturating_sub(RELEASE_CODE_BYTES);
-        self.memory("VmHWM") - if cfg!(debug_assertions) { debug_code } else { 0 }
+        let debug_code = self.status("RssFile")?.saturating_sub(RELEASE_CODE_BYTES);
+        Some(self.status("VmHWM")? - if cfg!(debug_assertions) { debug_code } else { 0 })
     }
 
     /// A field of `/proc/PID/status`, in bytes.
     pub fn memory(&self, field: &str) -> u64 {
+        self.status(field).unwrap()
+    }
+
+    /// A process that has ended has no memory.
+    fn status(&self, field: &str) -> Option<u64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
-        line.trim_matches(|c: char| !c.is_ascii_digit()).parse::<u64>().unwrap() * 1024
+        let line = status.lines().find_map(|line| line.strip_prefix(field))?;
+        Some(line.trim_matches(|c: char| !c.is_ascii_digit()).parse::<u64>().unwrap() * 1024)
     }
 }
 

@@ -108,14 +108,11 @@ fn the_largest_body_is_searched_to_its_end_in_little_memory() {
 
     let (mut search, mut peak) = (sink.spawn(&["search", "needle"]), 0);
     wait_for("the search", || {
-        // Its status has no memory once it has ended.
-        let status = std::fs::read_to_string(format!("/proc/{}/status", search.pid())).unwrap();
-        let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-        peak = kilobytes.map_or(peak, |text| text.trim().trim_end_matches(" kB").parse().unwrap());
+        peak = search.peak_memory_if_running().unwrap_or(peak);
         search.has_ended()
     });
     assert!(search.wait().success() && search.log().contains("largest"), "{}", search.log());
-    assert!((1..MEMORY_LIMIT / 1024).contains(&peak), "{peak} kB");
+    assert!((1..MEMORY_LIMIT).contains(&peak), "{peak} bytes");
 }
 
 #[test]
