@@ -50,7 +50,10 @@ fn nothing_is_accepted_before_it_is_stored_and_a_crash_leaves_one_message_of_eac
     wait_until_archived(&daemon, 1);
     store.set(Mode::Down);
     shop.fill_dlq(&["kinds"]);
-    wait_for("messages in the spool", || !spooled(&shop.sink).is_empty());
+    // A blob or a draft would not be uploaded after the crash.
+    wait_for("a whole batch in the spool", || {
+        shop.sink.files("spool").iter().any(|file| file.to_string_lossy().ends_with(".jsonl.gz"))
+    });
     daemon.kill();
     shop.vhost.client.wait_until_ready(DLQ, 18);
 

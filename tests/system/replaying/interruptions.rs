@@ -67,9 +67,12 @@ fn confirms_are_recorded_while_a_read_hangs_and_a_third_signal_ends_the_wait() {
     scene.bury(numbered(100..101));
     let last = scene.sink.search(&["--message-id", "m-100"]).remove(0);
     let (batch, mut claimed) = (last["id"].as_str().unwrap()[..20].to_owned(), false);
+    // Only the replay's read hangs, and not those of `--history`.
+    let mut is_first = true;
     link.rule(move |request| {
         claimed |= request.method == "PUT";
-        match claimed && request.method == "GET" && request.path.contains(&batch) {
+        let is_read = claimed && request.method == "GET" && request.path.contains(&batch);
+        match is_read && std::mem::take(&mut is_first) {
             true => Verdict::Delay(rig::millis(600_000)),
             false => Verdict::Forward,
         }
