@@ -110,7 +110,11 @@ export const cases = {
     encode('foreign', {
       user_id: Buffer.from('guest'),
       subject: 'kept',
-      application_properties: { 'x-exception-type': 'OutOfStockError', secret: 's', tenant: 'acme' },
+      application_properties: {
+        'x-exception-type': 'OutOfStockError',
+        secret: 's',
+        tenant: 'acme',
+      },
       body: '{"order":5}',
     }),
   ],
