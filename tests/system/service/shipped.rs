@@ -1,5 +1,6 @@
 //! The files beside the binary: the unit, the package, the alert rules and the IAM policies.
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -44,23 +45,71 @@ fn the_units_are_valid_and_hardened_alike() {
         let program = on_path("systemd-analyze").expect("Install systemd, for systemd-analyze.");
         succeed(Command::new(program).args(arguments).arg(scratch.join(unit.replace('@', "@prod"))))
     };
-    let units = ["dlq-sink@.service", "dlq-sink-retry@.service", "dlq-sink-retry@.timer"];
+    let units = [
+        "dlq-sink@.service",
+        "dlq-sink-retry@.service",
+        "dlq-sink-ui@.service",
+        "dlq-sink-retry@.timer",
+    ];
     let sources = units.map(|unit| text(&format!("systemd/{unit}")));
     for (unit, source) in units.iter().zip(&sources) {
         let file = scratch.join(unit.replace('@', "@prod"));
         fs::write(file, source.replace("/usr/bin/dlq-sink", BINARY)).unwrap();
         assert_eq!(analyze(&["verify", "--recursive-errors=no"], unit), "");
     }
-    for unit in &units[..2] {
-        analyze(&["security", "--offline=true", "--threshold=15"], unit);
-    }
+    let exposure = |unit: &str| -> f32 {
+        let report = analyze(&["security", "--offline=true", "--threshold=15"], unit);
+        let (_, overall) = report.split_once("Overall exposure level").unwrap();
+        overall.split_whitespace().find_map(|word| word.parse().ok()).unwrap()
+    };
+    let [daemon, _, console] = [0, 1, 2].map(|index| exposure(units[index]));
+    assert!(console <= daemon, "{console} against {daemon}");
     let hardening = |source: &str| {
         let lines = source.lines().skip_while(|line| *line != "LimitCORE=0");
         Vec::from_iter(
             lines.take_while(|line| !line.is_empty() && !line.starts_with('#')).map(str::to_owned),
         )
     };
-    assert!(hardening(&sources[0]).len() > 20 && hardening(&sources[0]) == hardening(&sources[1]));
+    assert!(hardening(&sources[0]).len() > 20);
+    assert!(sources[1..3].iter().all(|source| hardening(source) == hardening(&sources[0])));
+}
+
+#[test]
+fn no_two_services_share_a_user_or_a_credential() {
+    let mut taken = HashSet::new();
+    for service in ["dlq-sink", "dlq-sink-retry", "dlq-sink-ui"] {
+        let unit = text(&format!("systemd/{service}@.service"));
+        assert!(unit.contains(&format!("\nUser={service}\n")), "{service}");
+        assert!(text("systemd/dlq-sink.sysusers").contains(&format!("u {service} ")), "{service}");
+        for line in unit.lines().filter(|line| !line.starts_with('#') && !line.contains(".toml")) {
+            let file = line.split_once("/etc/dlq-sink/").map(|(_, file)| file.to_owned());
+            assert!(file.is_none_or(|file| taken.insert(file)), "{service}: {line}");
+        }
+    }
+    assert_eq!(taken.len(), 12);
+}
+
+#[test]
+fn an_upgrade_restarts_the_running_services_and_removal_stops_every_unit() {
+    // The script runs with functions in place of the programs that would change this machine.
+    let calls = |script: &str, arguments: &[&str]| {
+        let source = text(&format!("packaging/debian/{script}"))
+            .replace("/run/systemd/system", "/")
+            .replace("systemd-sysusers", ":");
+        let source = format!("systemctl() {{ echo \"$@\"; }}\n{source}");
+        succeed(Command::new("sh").args(["-c", &source, script]).args(arguments))
+    };
+    assert_eq!(calls("postinst", &["configure"]), "daemon-reload\n");
+    assert_eq!(
+        calls("postinst", &["configure", "0.1.0"]),
+        "daemon-reload\ntry-restart dlq-sink@*.service dlq-sink-ui@*.service\n"
+    );
+    assert_eq!(calls("prerm", &["upgrade"]), "");
+    let stopped = calls("prerm", &["remove"]);
+    for file in fs::read_dir(project("systemd")).unwrap() {
+        let name = file.unwrap().file_name().into_string().unwrap();
+        assert_eq!(stopped.contains(&name.replace('@', "@*")), name.contains('@'), "{name}");
+    }
 }
 
 #[test]
@@ -73,7 +122,10 @@ fn the_package_holds_what_a_server_needs_and_its_binary_drains_a_queue() {
         "lib/systemd/system/dlq-sink@.service",
         "lib/systemd/system/dlq-sink-retry@.service",
         "lib/systemd/system/dlq-sink-retry@.timer",
+        "lib/systemd/system/dlq-sink-ui@.service",
         "lib/sysusers.d/dlq-sink.conf",
+        "share/doc/dlq-sink/config/oauth2-proxy.cfg",
+        "share/doc/dlq-sink/config/iam/console.json",
         "share/doc/dlq-sink/config/minimal.toml",
         "share/man/man1/dlq-sink.1.gz",
         "share/man/man1/dlq-sink-replay.1.gz",
@@ -136,10 +188,18 @@ pub fn allows_on(policy: &Value, action: &str, resource: &str) -> bool {
 fn each_iam_policy_covers_the_requests_of_its_job_and_only_the_eraser_may_delete_a_message() {
     let mut vhost = Vhost::new().with_queues(&["orders", "a.dlq"]);
     vhost.client.fill("a.dlq", [failed("m-0", "orders", "TimeoutError"), bulky(1, 5 * MIB)]);
+    vhost.client.fill("a.dlq", ["m-2", "m-3"].map(|id| failed(id, "orders", "TimeoutError")));
     let store = Proxy::http(ObjectStore::shared().port);
     let sink = vhost.plain_sink(&["a.dlq"]).in_s3(store.port);
-    let jobs: [(&str, &[&[&str]]); 4] = [
+    let jobs: [(&str, &[&[&str]]); 5] = [
         ("daemon", &[&["check"], &["run", "--until-empty"], &["index"]]),
+        (
+            "console",
+            &[
+                &["replay", "--message-id=m-2", "--yes"],
+                &["dismiss", "--message-id=m-3", "--note=x", "--yes"],
+            ],
+        ),
         (
             "replayer",
             &[
@@ -152,7 +212,7 @@ fn each_iam_policy_covers_the_requests_of_its_job_and_only_the_eraser_may_delete
     ];
     for (job, commands) in jobs {
         let policy = json_file(&format!("config/iam/{job}.json"));
-        for kept in ["messages", "blobs", "receipts", "journal"] {
+        for kept in ["messages", "blobs", "receipts", "journal", "audit"] {
             let may_delete = job == "eraser" && ["messages", "blobs"].contains(&kept);
             for action in ["s3:DeleteObject", "s3:DeleteObjectVersion"] {
                 assert_eq!(allows(&policy, action, &format!("/prod/v1/{kept}/x")), may_delete);
@@ -160,6 +220,8 @@ fn each_iam_policy_covers_the_requests_of_its_job_and_only_the_eraser_may_delete
         }
         let may_write = ["daemon", "eraser"].contains(&job);
         assert_eq!(allows(&policy, "s3:PutObject", "/prod/v1/messages/x"), may_write);
+        assert_eq!(allows(&policy, "s3:PutObject", "/prod/v1/audit/x"), job == "console");
+        assert!(allows(&policy, "s3:GetObject", "/prod/v1/audit/x"));
 
         let (denials, denied) = std::sync::mpsc::channel();
         store.rule(move |request| {
@@ -197,6 +259,7 @@ fn the_lifecycle_rule_expires_nothing_before_the_messages_that_need_it() {
     use dlq_sink::archive::keys::{BLOBS, MESSAGES, RECEIPTS};
     assert!([BLOBS, RECEIPTS, "v1/journal/"].iter().all(|folder| days(folder) > days(MESSAGES)));
     assert!(days("v1/index/") <= days(MESSAGES));
+    assert_eq!(days("v1/audit/"), days("v1/journal/"));
     // Replaced indexes and probes leave versions and delete markers in a versioned bucket.
     let rule = |prefix: &str| {
         items(&lifecycle, "Rules").find(|it| it["Filter"]["Prefix"] == prefix).unwrap()
