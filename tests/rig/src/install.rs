@@ -66,7 +66,7 @@ pub fn node_project(path: &str) -> PathBuf {
     for file in fs::read_dir(project().join("tests").join(path)).unwrap().flatten() {
         fs::copy(file.path(), folder.join(file.file_name())).unwrap();
     }
-    run(tool("npm", "nodejs").args(["ci", "--ignore-scripts", "--prefix"]).arg(&folder));
+    run(tool("npm", "nodejs").args(["ci", "--ignore-scripts"]).current_dir(&folder));
     folder
 }
 
@@ -102,7 +102,7 @@ pub(crate) fn java(home: &Path, class_path: &str) -> Command {
     java
 }
 
-fn project() -> &'static Path {
+pub(crate) fn project() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap()
 }
 

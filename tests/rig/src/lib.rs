@@ -9,6 +9,7 @@ mod install;
 mod kafka;
 mod process;
 mod proxy;
+mod sign_in;
 mod sink;
 pub mod sqs;
 mod store;
@@ -23,6 +24,7 @@ pub use install::{conda_prefix, node_project, on_path, python_with, tool};
 pub use kafka::Kafka;
 pub use process::{Process, Scratch, free_port};
 pub use proxy::{Mode, Proxy, Request, Verdict};
+pub use sign_in::{Provider, SignInProxy};
 pub use sink::{Daemon, Ran, Sink};
 pub use store::{BUCKET, ObjectStore};
 

@@ -9,5 +9,6 @@ mod limits;
 mod metrics;
 mod recurrences;
 pub mod shipped;
+mod sign_in_proxy;
 mod systemd;
 mod topology;
