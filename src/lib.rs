@@ -6,6 +6,7 @@
 mod allocator;
 
 pub mod archive;
+pub mod audit;
 mod backoff;
 pub mod check;
 pub mod cli;
@@ -16,6 +17,7 @@ mod http;
 mod jq;
 pub mod message;
 pub mod parallel;
+mod recent;
 pub mod replay;
 pub mod report;
 pub mod search;

@@ -31,7 +31,7 @@ impl BatchName {
     /// `queue_path` is the escaped `part_vhost=…/part_queue=…/`.
     pub fn new(time: Timestamp, queue_path: &str) -> Self {
         let millis = time.as_millisecond().max(0) as u128;
-        let head = millis << QUEUE_BITS | queue_hash(queue_path);
+        let head = millis << QUEUE_BITS | u128::from(queue_hash(queue_path));
         BatchName(head << RANDOM_BITS | u128::from(random() >> (64 - RANDOM_BITS)))
     }
 
@@ -49,12 +49,16 @@ impl BatchName {
     }
 
     pub fn may_be_in(self, queue_path: &str) -> bool {
-        (self.0 >> RANDOM_BITS) % (1 << QUEUE_BITS) == queue_hash(queue_path)
+        self.queue_hash() == queue_hash(queue_path)
+    }
+
+    pub fn queue_hash(self) -> u16 {
+        (self.0 >> RANDOM_BITS) as u16 % (1 << QUEUE_BITS)
     }
 }
 
-fn queue_hash(queue_path: &str) -> u128 {
-    u128::from(crc32fast::hash(queue_path.as_bytes())) % (1 << QUEUE_BITS)
+pub(super) fn queue_hash(queue_path: &str) -> u16 {
+    crc32fast::hash(queue_path.as_bytes()) as u16 % (1 << QUEUE_BITS)
 }
 
 /// From the kernel: two daemons that start in the same instant must not share a sequence.

@@ -10,7 +10,7 @@ use jiff::tz::Offset;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use sha2::{Digest, Sha256};
 
-use super::id::{BatchName, RecordId, random_name};
+use super::id::{BatchName, RecordId, queue_hash, random_name};
 use crate::message::SourceKind;
 
 pub const MESSAGES: &str = "v1/messages/";
@@ -78,6 +78,11 @@ impl QueuePath {
     /// Whether one of [`QueuePath::names`] may stand for a longer name.
     pub fn is_shortened(name: &str) -> bool {
         name.rsplit_once(SHORTENED_MARK).is_some_and(|(_, hash)| hash.len() == 16)
+    }
+
+    /// What [`BatchName::queue_hash`] is for each of its batches.
+    pub fn hash_in_names(&self) -> u16 {
+        queue_hash(&self.0)
     }
 
     pub fn batch_name(&self, time: Timestamp) -> BatchName {

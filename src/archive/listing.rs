@@ -5,10 +5,11 @@ use std::ops::Range;
 use itertools::Itertools;
 use jiff::Timestamp;
 
-use super::Archive;
+use super::access::Dlq;
 use super::keys::{self, BatchKey, QueuePath};
+use super::{Archive, ReadError};
 use crate::parallel;
-use crate::store::{Listing, Object, Page, StoreError};
+use crate::store::{ErrorKind, Listing, Object, Page, StoreError};
 
 /// Times of archiving, in Unix milliseconds. `i64::MAX` stands for no end.
 pub type Span = Range<i64>;
@@ -51,8 +52,48 @@ fn is_same_batch(a: &Object, b: &Object) -> bool {
 }
 
 impl Archive {
-    /// Each queue that has a folder, and the keys of the objects that lie outside them all.
+    /// Each queue that has a folder and may be seen, and the keys of the objects that lie outside
+    /// all folders.
     pub fn queues(&self) -> Result<(Vec<QueuePath>, Vec<String>), StoreError> {
+        if !self.access.is_limited() {
+            return self.all_queues();
+        }
+        let root = || self.store.locate("");
+        let (all, strays) = self.all_queues().map_err(|error| error.only_naming(root()))?;
+        let mut seen = Vec::new();
+        for queue in all {
+            let dlq = self.dlq_of(&queue).map_err(|error| error.only_naming(root()))?;
+            seen.extend(dlq.filter(|it| self.access.sees(&it.vhost, &it.dlq)).map(|_| queue));
+        }
+        Ok((seen, if self.access.sees_everything() { strays } else { Vec::new() }))
+    }
+
+    /// With its whole names, which only the records hold if they were too long for a key.
+    pub fn dlq_of(&self, queue: &QueuePath) -> Result<Option<Dlq>, StoreError> {
+        let named = Dlq::of_path(queue);
+        let is_shortened =
+            |it: &Dlq| [&it.vhost, &it.dlq].iter().any(|it| QueuePath::is_shortened(it));
+        if !named.as_ref().is_some_and(is_shortened) {
+            return Ok(named);
+        }
+        for object in self.objects_in(queue, 0..i64::MAX) {
+            let Some(key) = BatchKey::parse(&object?.key) else { continue };
+            match self.read_batch(&key) {
+                Ok(records) => {
+                    if let Some(record) = records.iter().find(|record| !record.is_erased()) {
+                        return Ok(Some(Dlq::of(&record.place)));
+                    }
+                }
+                Err(ReadError::Store(error)) if error.kind != ErrorKind::NotFound => {
+                    return Err(error);
+                }
+                Err(_) => {}
+            }
+        }
+        Ok(None)
+    }
+
+    fn all_queues(&self) -> Result<(Vec<QueuePath>, Vec<String>), StoreError> {
         let mut found = self.store.list(Listing::shallow(keys::MESSAGES))?;
         let vhosts = std::mem::take(&mut found.folders);
         let list = |vhost: &String| self.store.list(Listing::shallow(vhost));

@@ -1,5 +1,6 @@
 //! The archive format (docs/format.md) and the ways to read it.
 
+pub mod access;
 pub mod batch;
 pub mod blob;
 pub mod copies;
@@ -26,7 +27,9 @@ use jiff::{SignedDuration, Timestamp};
 use crate::config::{ArchiveConfig, Location};
 use crate::message::{Blob, Body};
 use crate::parallel;
+use crate::search::RecentSnapshots;
 use crate::store::{Content, ErrorKind, Listing, Store, StoreError};
+use access::Access;
 use id::{BatchName, RecordId};
 use keys::{BatchKey, QueuePath};
 use record::Record;
@@ -65,6 +68,9 @@ pub struct Archive {
     pub readers: usize,
     retention_days: Option<NonZeroU16>,
     abandoned: Arc<AtomicBool>,
+    access: Access,
+    /// With them, a search that only lists or counts may answer from memory.
+    pub(crate) snapshots: Option<RecentSnapshots>,
 }
 
 impl Archive {
@@ -78,6 +84,8 @@ impl Archive {
             readers,
             retention_days: config.retention_days,
             abandoned: Arc::default(),
+            access: Access::default(),
+            snapshots: None,
         })
     }
 
@@ -162,6 +170,7 @@ impl Archive {
 
     /// Follows an id to its object: a listing for each vhost and one for the day.
     pub fn find(&self, id: RecordId) -> Result<Option<(BatchKey, Record)>, ReadError> {
+        self.access.check_contents()?;
         for queue in self.queues()?.0 {
             if let Some(key) = self.locate_in(&queue, id.batch)? {
                 let record = self.read_batch(&key)?.into_iter().find(|record| record.id == id);

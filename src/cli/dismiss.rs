@@ -8,7 +8,7 @@ use super::replay::{judge, not_sent_lines, show, while_reading};
 use super::search::warn_of_undecodable;
 use super::terminal::{complain, count};
 use crate::archive::Archive;
-use crate::archive::journal::local_user;
+use crate::archive::journal::Actor;
 use crate::config::Config;
 use crate::replay::{Dismissal, Scope, check_note};
 
@@ -38,7 +38,7 @@ pub fn execute(config: &Config, arguments: &Arguments) -> anyhow::Result<Outcome
     let mut dismissal =
         while_reading(|bar| Dismissal::plan(&archive, &scope, &filter.selection(), *undo, bar))?;
     if arguments.yes {
-        dismissal.carry_out(&archive, &local_user(), note)?;
+        dismissal.carry_out(&archive, &Actor::local(), note)?;
     } else {
         dismissal.test_permission(&archive);
     }

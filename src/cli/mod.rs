@@ -1,5 +1,6 @@
 //! The command line: a file for each subcommand, and the one place that maps results to exit codes.
 
+mod audit;
 mod check;
 mod dismiss;
 mod erase;
@@ -65,6 +66,8 @@ enum Command {
     Check(check::Arguments),
     /// Serve the web console
     Ui(ui::Arguments),
+    /// List who read, replayed, dismissed or erased messages
+    Audit(audit::Arguments),
     /// Read the archive back and check every checksum
     Verify,
     /// Print the completion script for a shell
@@ -116,6 +119,7 @@ fn execute(cli: Cli) -> anyhow::Result<Outcome> {
         Command::Index(arguments) => index::execute(&config()?, &arguments),
         Command::Check(arguments) => check::execute(&config()?, &arguments),
         Command::Ui(arguments) => ui::execute(&config()?, &arguments),
+        Command::Audit(arguments) => audit::execute(&config()?, &arguments),
         Command::Verify => verify::execute(&config()?),
         Command::Completions { shell } => manual::completions(shell),
         Command::Man { directory } => manual::man_pages(&directory),

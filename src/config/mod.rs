@@ -3,6 +3,7 @@
 mod alerts;
 mod archive;
 mod broker;
+mod console;
 mod drain;
 mod kafka;
 mod locate;
@@ -24,10 +25,11 @@ use crate::message::{Site, SourceKind};
 pub use alerts::{AlertsConfig, Webhook};
 pub use archive::{ArchiveConfig, Location};
 pub use broker::BrokerConfig;
+pub use console::{ConsoleConfig, Right, SignInConfig, Team, key_url};
 pub use drain::{DrainConfig, Selection};
 pub use kafka::{FIXED_OPTIONS, KafkaConfig, is_topic_name};
 pub use locate::default_file;
-pub use monitoring::{CheckConfig, ConsoleConfig, MetricsConfig};
+pub use monitoring::{CheckConfig, MetricsConfig};
 pub use patterns::Patterns;
 pub use replay::ReplayConfig;
 pub use retry::{Failure, RetryRule, RetryRules};
@@ -154,6 +156,7 @@ impl Config {
         }
         config.alerts.settle(&base).map_err(bad)?;
         config.retry.check().map_err(bad)?;
+        config.console.check().map_err(|problem| bad(problem.to_owned()))?;
         Ok(config)
     }
 
@@ -218,7 +221,7 @@ impl Config {
             ("[metrics]", self.metrics != other.metrics),
             ("[alerts]", self.alerts != other.alerts),
             ("[retry], for alerts", self.retry != other.retry),
-            ("[console]", self.console != other.console),
+            ("[console].url", self.console.url != other.console.url),
             ("[check].interval", self.check.interval != other.check.interval),
         ];
         parts.into_iter().filter_map(|(part, differs)| differs.then_some(part)).collect()

@@ -30,6 +30,10 @@ impl Patterns {
         Ok(patterns)
     }
 
+    pub fn entries(&self) -> &[String] {
+        &self.entries
+    }
+
     /// The entries without a `*`.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.entries.iter().map(String::as_str).filter(|entry| !entry.contains('*'))

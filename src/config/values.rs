@@ -1,6 +1,7 @@
 //! Readers for the kinds of value that settings share. Each error says what would be right.
 
 use std::fmt::Display;
+use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -42,6 +43,12 @@ pub fn is_label(text: &str) -> bool {
 pub fn label<'de, D: Deserializer<'de>>(input: D) -> Result<String, D::Error> {
     let label = Some(String::deserialize(input)?).filter(|label| is_label(label));
     label.ok_or_else(|| Error::custom(LABEL_RULE))
+}
+
+pub fn address<'de, D: Deserializer<'de>>(input: D) -> Result<Option<SocketAddr>, D::Error> {
+    let text = String::deserialize(input).unwrap_or_default().replace("localhost:", "127.0.0.1:");
+    let advice = "write an IP address and a port, such as \"127.0.0.1:9419\" or \"0.0.0.0:9419\"";
+    text.parse().map(Some).map_err(|_| Error::custom(advice))
 }
 
 pub fn http_url(text: &str) -> Option<Url> {

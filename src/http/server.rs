@@ -20,7 +20,6 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-const MAX_CONNECTIONS: usize = 64;
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 /// Closing a socket with unread input resets it, and the client would miss why it was refused.
@@ -30,6 +29,7 @@ const CHUNK_BYTES: u64 = 64 << 10;
 
 #[derive(Clone, Copy)]
 pub struct Limits {
+    pub connections: usize,
     pub threads: usize,
     pub body_bytes: usize,
 }
@@ -64,7 +64,7 @@ enum Phase {
 struct Server {
     handler: Box<dyn Fn(Request) -> Response + Send + Sync>,
     threads: Arc<Semaphore>,
-    body_bytes: usize,
+    limits: Limits,
 }
 
 /// Returns the work of serving, which needs a thread of its own and never ends.
@@ -78,7 +78,7 @@ pub fn prepare(
     listener.set_nonblocking(true)?;
     let listener = runtime.block_on(async { TcpListener::from_std(listener) })?;
     let threads = Arc::new(Semaphore::new(limits.threads));
-    let server = Server { handler: Box::new(handler), threads, body_bytes: limits.body_bytes };
+    let server = Server { handler: Box::new(handler), threads, limits };
     Ok(move || runtime.block_on(Arc::new(server).accept(listener)))
 }
 
@@ -92,7 +92,7 @@ impl Server {
                 continue;
             };
             open.retain(|(_, task)| !task.is_finished());
-            if open.len() >= MAX_CONNECTIONS {
+            if open.len() >= self.limits.connections {
                 let phases = open.iter().map(|(phase, _)| phase.load(Relaxed)).zip(0..);
                 let Some((_, at)) = phases.min().filter(|it| it.0 != Phase::Working as u8) else {
                     continue;
@@ -131,12 +131,13 @@ impl Server {
         phase: Arc<AtomicU8>,
     ) -> anyhow::Result<hyper::Response<Chunks>> {
         let (head, body) = request.into_parts();
-        let body =
-            match timeout(READ_TIMEOUT, Limited::new(body, self.body_bytes).collect()).await? {
-                Ok(body) => Some(body.to_bytes()),
-                Err(error) if error.is::<LengthLimitError>() => None,
-                Err(error) => return Err(anyhow::Error::from_boxed(error)),
-            };
+        let body = match timeout(READ_TIMEOUT, Limited::new(body, self.limits.body_bytes).collect())
+            .await?
+        {
+            Ok(body) => Some(body.to_bytes()),
+            Err(error) if error.is::<LengthLimitError>() => None,
+            Err(error) => return Err(anyhow::Error::from_boxed(error)),
+        };
         phase.store(Phase::Working as u8, Relaxed);
         let mut waiting = SetOnDrop(Some(Arc::default()));
         let request = Request { head, body, abandoned: waiting.0.clone().unwrap_or_default() };

@@ -1,5 +1,6 @@
 //! Follows what is archived while a replay runs, to see which of its messages die again.
 
+use anyhow::anyhow;
 use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 
@@ -7,6 +8,7 @@ use super::Sent;
 use super::likeness::likeness;
 use super::outgoing::Outgoing;
 use super::returns::{CLOCK_SLACK, JobReplay};
+use crate::archive::access::Access;
 use crate::archive::id::{BatchName, RecordId};
 use crate::archive::journal::Destination;
 use crate::archive::keys::BatchKey;
@@ -15,13 +17,14 @@ use crate::archive::{Archive, ReadError};
 use crate::message::diagnosis::Diagnosis;
 use crate::message::lineage::Links;
 use crate::parallel;
-use crate::store::StoreError;
 
 const READERS: usize = 4;
 
 /// It reads each batch once, however often it is asked.
-pub struct Arrivals<'a> {
-    archive: &'a Archive,
+pub struct Arrivals {
+    /// Without limits, since a message can die again in another team's queue.
+    archive: Archive,
+    access: Access,
     since: Timestamp,
     seen: HashSet<BatchName>,
     /// By the message id that SQS gave those that carry none of the replay's headers.
@@ -30,11 +33,12 @@ pub struct Arrivals<'a> {
     by_likeness: HashMap<u64, RecordId>,
 }
 
-impl<'a> Arrivals<'a> {
-    pub fn from_now(archive: &'a Archive) -> Result<Self, StoreError> {
+impl Arrivals {
+    pub fn from_now(archive: &Archive) -> anyhow::Result<Self> {
+        let (archive, access) = (archive.unlimited(), archive.access().clone());
         let since = Timestamp::now() - CLOCK_SLACK;
         let (seen, sent_as, jobs, by_likeness) = Default::default();
-        let mut arrivals = Arrivals { archive, since, seen, sent_as, jobs, by_likeness };
+        let mut arrivals = Arrivals { archive, access, since, seen, sent_as, jobs, by_likeness };
         arrivals.unseen()?;
         Ok(arrivals)
     }
@@ -55,7 +59,7 @@ impl<'a> Arrivals<'a> {
     }
 
     /// Each new dead letter that is a replay, anybody's, with the message that was replayed.
-    pub fn returns(&mut self) -> Result<Vec<(RecordId, RecordId)>, ReadError> {
+    pub fn returns(&mut self) -> anyhow::Result<Vec<(RecordId, RecordId)>> {
         let batches = self.unseen()?;
         let read = |key| {
             let mut returns = Vec::new();
@@ -65,7 +69,8 @@ impl<'a> Arrivals<'a> {
             Ok::<_, ReadError>(returns)
         };
         let mut all = Vec::new();
-        parallel::for_each(&batches, READERS, read, |_, returns| returns.map(|it| all.extend(it)))?;
+        parallel::for_each(&batches, READERS, read, |_, returns| returns.map(|it| all.extend(it)))
+            .map_err(|error| anyhow!(self.access.explain(error)))?;
         Ok(all)
     }
 
@@ -88,8 +93,9 @@ impl<'a> Arrivals<'a> {
             .or_else(by_likeness)
     }
 
-    fn unseen(&mut self) -> Result<Vec<BatchKey>, StoreError> {
-        let mut batches = self.archive.batches_since(self.since)?;
+    fn unseen(&mut self) -> anyhow::Result<Vec<BatchKey>> {
+        let listed = self.archive.batches_since(self.since);
+        let mut batches = listed.map_err(|error| anyhow!(self.access.explain(error)))?;
         batches.retain(|key| self.seen.insert(key.name));
         Ok(batches)
     }

@@ -53,6 +53,9 @@ pub struct CanaryReport {
 pub struct CauseReport {
     pub signature: CauseKey,
     pub cause: String,
+    /// What stands for it before somebody who may not read messages.
+    #[serde(skip)]
+    withheld: (CauseKey, String),
     /// The sample and the rest.
     pub sent: u64,
     pub came_back: u64,
@@ -81,11 +84,11 @@ struct Watched {
     dlqs: BTreeSet<Consumed>,
 }
 
-pub struct Canary<'a> {
+pub struct Canary {
     wait: Duration,
     /// From a death until the archive shows it. The DLQ looks empty meanwhile.
     lag: Duration,
-    arrivals: Arrivals<'a>,
+    arrivals: Arrivals,
     looked_at: Instant,
     causes: BTreeMap<CauseKey, Watched>,
     in_flight: HashMap<RecordId, (CauseKey, Option<Consumed>)>,
@@ -97,6 +100,12 @@ pub struct Canary<'a> {
     came_back: BTreeMap<RecordId, RecordId>,
     /// How many of those came back while a sample was watched.
     sample_came_back: usize,
+}
+
+impl CanaryReport {
+    pub(super) fn withhold(&mut self) {
+        self.causes.iter_mut().for_each(|it| (it.signature, it.cause) = it.withheld.clone());
+    }
 }
 
 impl Watched {
@@ -119,9 +128,9 @@ impl Watched {
     }
 }
 
-impl<'a> Canary<'a> {
+impl Canary {
     pub fn new(
-        archive: &'a Archive,
+        archive: &Archive,
         causes: &Causes,
         wanted: u64,
         options: &Options,
@@ -129,12 +138,12 @@ impl<'a> Canary<'a> {
     ) -> anyhow::Result<Self> {
         let quotas = quotas(&Vec::from_iter(causes.values().map(|it| it.1)), wanted);
         let watched = causes.iter().zip(quotas).map(|((&signature, (cause, _)), quota)| {
+            let Cause { signature: other, description, .. } = cause.withheld();
             // What `retry` prints goes to the system's log, which no text from a message may reach.
-            let cause = match options.retry {
-                Some(_) => cause.exception_class().unwrap_or("no exception type").to_owned(),
-                None => cause.description.clone(),
-            };
-            let report = CauseReport { signature, cause, ..CauseReport::default() };
+            let cause =
+                if options.retry.is_some() { &description } else { &cause.description }.clone();
+            let withheld = (other, description);
+            let report = CauseReport { signature, cause, withheld, ..CauseReport::default() };
             (signature, Watched { report, quota, ..Watched::default() })
         });
         Ok(Canary {

@@ -27,11 +27,12 @@ impl Replayer {
         source: usize,
         record: &Record,
         past: Past,
-        (to, force): (&Destination, bool),
+        to: &Destination,
+        options: &Options,
     ) -> Result<(), NotSent> {
         let (source, place) = (&self.sources[source], &record.place);
         // Neither the name of an environment nor that of a section proves which cluster it reaches.
-        let is_elsewhere = force
+        let is_elsewhere = options.force
             && self.environment.as_ref().is_some_and(|ours| *ours != place.environment)
             || place.source == SourceKind::RabbitMq && source.site().1 != place.vhost;
         if is_elsewhere {

@@ -1,6 +1,6 @@
 //! Marks messages as needing no replay, or takes that back. They stay archived either way.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{bail, ensure};
 use serde::Serialize;
@@ -9,7 +9,8 @@ use super::not_sent::{Name, NotSentGroups};
 use super::selection::{Selection, describe};
 use super::{Scope, claim};
 use crate::archive::Archive;
-use crate::archive::journal::{self, ActId, Ending, Journal, Kind, Part, State};
+use crate::archive::access::Dlq;
+use crate::archive::journal::{self, ActId, Actor, Ending, Journal, Kind, Part, State};
 use crate::archive::record::QueueLabels;
 use crate::search::{Filter, Search};
 
@@ -62,6 +63,7 @@ impl Dismissal {
         let mut by_dlq = BTreeMap::<_, u64>::new();
         let coverage = search.to_act_on(&plan.journal).for_each(|hit| {
             plan.matched += 1;
+            plan.chosen.note_match(&hit);
             if hit.state != from {
                 return *plan.unchanged.entry(hit.state).or_default() += 1;
             }
@@ -80,7 +82,15 @@ impl Dismissal {
         plan.unreadable.extend(coverage.unreadable.iter().map(ToString::to_string));
         let labels = QueueLabels::among(by_dlq.keys().map(|(vhost, dlq)| (&**vhost, &**dlq)));
         plan.by_dlq = by_dlq.iter().map(|((vhost, dlq), &n)| (labels.of(vhost, dlq), n)).collect();
+        if !archive.access().reads_all(plan.dlqs()) {
+            plan.held_back.withhold();
+        }
         Ok(plan)
+    }
+
+    /// Of all its matches.
+    pub fn dlqs(&self) -> &BTreeSet<Dlq> {
+        &self.chosen.dlqs
     }
 
     /// For a plan that is only shown.
@@ -95,7 +105,7 @@ impl Dismissal {
     }
 
     /// One write, so it takes effect for all of the messages or for none.
-    pub fn carry_out(&mut self, archive: &Archive, by: &str, note: &str) -> anyhow::Result<()> {
+    pub fn carry_out(&mut self, archive: &Archive, by: &Actor, note: &str) -> anyhow::Result<()> {
         check_note(note)?;
         if self.messages == 0 || self.act.is_some() {
             return Ok(());
@@ -104,7 +114,7 @@ impl Dismissal {
         // A replay does not read the journal again once it has begun.
         if !self.undo
             && let Some(replay) =
-                claim::holder(archive, &self.journal, &self.chosen.with_copies(), by)?
+                claim::holder(archive, &self.journal, &self.chosen.with_copies(), &by.name)?
         {
             bail!(
                 "nothing was dismissed: replay {} by {} is running, and would send some of these \
@@ -121,7 +131,9 @@ impl Dismissal {
             "nothing was changed: some of these messages are no longer {planned_on}; try again"
         );
         let kind = if self.undo { Kind::Reopen } else { Kind::Dismiss };
-        let mut act = self.journal.new_act(kind, by, &self.selection, Some(note));
+        let mut act = self.journal.new_act(kind, &by.name, &self.selection, Some(note));
+        act.verified.clone_from(&by.verified);
+        act.dlqs.clone_from(self.dlqs());
         act.planned = self.messages;
         act.copies = self.chosen.stored_twice();
         act.parts.push(Part { to: None, ids: self.chosen.ids.clone(), ..Part::default() });

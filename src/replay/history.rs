@@ -37,6 +37,7 @@ type Counts = HashMap<ActId, HashMap<Option<Signature>, CameBack>>;
 impl<'a> History<'a> {
     /// It searches what was archived since the first replay among `acts`.
     pub fn of(archive: &Archive, journal: &Journal, acts: &[&'a Act]) -> Self {
+        let acts = Vec::from_iter(acts.iter().copied().filter(|act| !act.is_hidden()));
         let mut counts = Counts::default();
         let mut unreadable = Vec::from_iter(journal.unreadable.iter().map(ToString::to_string));
         let replays = acts.iter().filter(|act| act.kind == Kind::Replay && !act.parts.is_empty());
@@ -63,9 +64,10 @@ fn count_returns(
     since: jiff::Timestamp,
     counts: &mut Counts,
 ) -> anyhow::Result<Vec<String>> {
-    let linker = Linker::new(archive, journal, since);
+    let linker = Linker::new(archive, journal, since).with_message_ids(false);
     let unreadable = linker.for_each_since(since - CLOCK_SLACK, |hit, link| {
-        let mut replays = link.map(|it| journal.history(&[it.previous])).unwrap_or_default();
+        let Some(link) = link else { return };
+        let mut replays = journal.history(&[link.previous]);
         replays.retain(|event| event.kind == Kind::Replay);
         // Of several replays of one message, it is the last before this death.
         let latest = replays.iter().rfind(|event| event.at <= hit.archived_at());

@@ -47,7 +47,7 @@ use not_sent::NotSent;
 pub use not_sent::{Group, Name, NotSentGroups, Reason};
 pub use options::Options;
 pub use order::behind_another;
-pub use pending::{Conflict, Job, Pending, Work};
+pub use pending::{Conflict, Pending, Work};
 pub use plan::{Plan, Route, Sample};
 pub use publish::{
     Addressed, Change, Depth, DepthError, Depths, Past, Publish, Publisher, Sent, Verdict,

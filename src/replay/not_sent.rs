@@ -23,6 +23,7 @@ pub enum Reason {
     Unlinked,
     OverLimit,
     Foreign,
+    NotOwned,
     ToOrigin,
     Uncertain,
     Hidden,
@@ -116,6 +117,7 @@ impl Reason {
             Reason::ToOrigin => "a copy may not go to their origin",
             Reason::OverLimit => "beyond the limit",
             Reason::Foreign => "from another environment, vhost or cluster",
+            Reason::NotOwned => "the destination is not one of the team's queues",
             Reason::Uncertain | Reason::Hidden => "their state is not known",
             Reason::NoDestination | Reason::MayBeWaitQueue => "their origin is not known",
             Reason::ToDlq => "the destination is a dead-letter queue",
@@ -155,6 +157,7 @@ impl Reason {
             }
             Reason::OverLimit => "a rerun takes the next ones that are open",
             Reason::Foreign => "replay them with the configuration of that environment and vhost",
+            Reason::NotOwned => "choose a queue of the team, or have that one added to its queues",
             Reason::NoDestination => "name a queue with --to-queue",
             Reason::MayBeWaitQueue => {
                 "start that queue's consumer, or name the work queue with --to-queue"
@@ -241,6 +244,18 @@ impl NotSentGroups {
             at
         });
         &mut self.0[at]
+    }
+
+    /// For somebody who may not read the messages.
+    pub fn withhold(&mut self) {
+        for Group { reason, advice, messages, named, .. } in std::mem::take(&mut self.0) {
+            let group = self.group(reason.because(reason.in_words()).advising(advice));
+            group.messages += messages;
+            let room = MAX_NAMED - group.named.len();
+            group
+                .named
+                .extend(named.iter().take(room).map(|it| Name { id: it.id, message_id: None }));
+        }
     }
 
     pub fn groups(&self) -> &[Group] {

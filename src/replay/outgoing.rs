@@ -16,6 +16,7 @@ use crate::archive::record::Record;
 use crate::message::Body;
 use crate::message::framework::{Evidence, HoldBack};
 use crate::message::lineage::job_key;
+use crate::source::Target;
 
 pub struct Outgoing<'a> {
     pub name: Name,
@@ -99,10 +100,11 @@ impl<'a> Preparer<'a> {
         let replay_of =
             record.message.envelope.sqs().and_then(|it| self.by_sent_id.get(&*it.message_id));
         let past = Past { sends, replay_of: replay_of.copied() };
-        let mut addressed =
-            replayer.sources[source].address(&replayer.archive, record, past, options)?;
+        let addressed = replayer.sources[source].address(&replayer.archive, record, past, options);
+        self.check_owner(record, addressed.as_ref().ok())?;
+        let mut addressed = addressed?;
         if options.copy {
-            replayer.refuse_origin(source, record, past, (&addressed.to, options.force))?;
+            replayer.refuse_origin(source, record, past, &addressed.to, options)?;
             copy::check_no_lineage(&addressed.envelope)?;
         } else if options.retry.is_some() {
             retry::check_linkable(record, &addressed)?;
@@ -128,6 +130,21 @@ impl<'a> Preparer<'a> {
             .take()
             .map(|id| (job_key(&id), record.diagnosis().died_at(record.archived_at())));
         Ok(Outgoing { name: Name::of(record), source, addressed, body, job })
+    }
+
+    /// It comes before the source's own objection, which could describe another team's queue.
+    fn check_owner(&self, record: &Record, addressed: Option<&Addressed>) -> Result<(), NotSent> {
+        let access = self.replayer.archive.access();
+        let to = match (addressed, &self.options.target) {
+            _ if !access.is_limited() => None,
+            (Some(addressed), _) => Some(addressed.to.clone()),
+            (None, Target::Queue(queue)) => Some(Destination::Queue(queue.clone())),
+            (None, _) => record.diagnosis().origin_queue.map(|it| Destination::Queue(it.into())),
+        };
+        match to.filter(|to| !access.may_send(&record.place, to)) {
+            Some(to) => Err(Reason::NotOwned.because(format!("{to} is not one of the team's"))),
+            None => Ok(()),
+        }
     }
 }
 

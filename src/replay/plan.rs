@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{bail, ensure};
+use anyhow::{anyhow, bail, ensure};
 use itertools::Itertools;
 
 use serde::Serialize;
@@ -14,11 +14,12 @@ use super::outgoing::Preparer;
 use super::repeats::{RepeatedIds, Repeats};
 use super::selection::{Reading, Selection, describe};
 use super::{Addressed, Change, Depth, Options, Replayer, claim, returns};
+use crate::archive::access::Dlq;
 use crate::archive::id::RecordId;
 use crate::archive::journal::{self, Destination, IdSet, Journal, State};
-use crate::archive::record::Record;
+use crate::archive::record::{Place, Record};
 use crate::message::SourceKind;
-use crate::search::{Filter, Search, Uncertainty};
+use crate::search::{Cause, Filter, Search, Uncertainty};
 use crate::source::Target;
 
 const POINTER: &str = "the payload lies in S3, outside the archive; only the pointer is sent, so check that it is still there";
@@ -113,6 +114,13 @@ struct Sendable {
     changes: Vec<Change>,
 }
 
+impl Plan {
+    /// Of all its matches.
+    pub fn dlqs(&self) -> &BTreeSet<Dlq> {
+        &self.chosen.dlqs
+    }
+}
+
 impl Sample {
     fn of(id: RecordId, before: &str, after: &str) -> Self {
         let same = before.chars().zip(after.chars()).take_while(|(a, b)| a == b).count();
@@ -149,6 +157,10 @@ impl Replayer {
             plan.warning = journal::test_permission(&self.archive)
                 .or(is_canary_weak.then(|| FRESH_RETRIES.to_owned()));
         }
+        if !self.archive.access().reads_all(plan.dlqs()) {
+            plan.skipped.withhold();
+            (plan.repeated_ids, plan.sample) = Default::default();
+        }
         Ok(plan)
     }
 
@@ -184,11 +196,13 @@ impl Replayer {
         let replayed = self.select(filter, &mut plan, progress)?;
         let first_replayed = replayed.batches().next();
         if let Some(batch) = first_replayed {
+            let access = self.archive.access();
             let (certainly, unreadable) =
-                returns::superseded(&self.archive, &plan.journal, batch.time())?;
+                returns::superseded(&self.archive.unlimited(), &plan.journal, batch.time())
+                    .map_err(|error| anyhow!(access.explain(format_args!("{error:#}"))))?;
             let perhaps = if unreadable.is_empty() { IdSet::default() } else { replayed };
             plan.superseded = Superseded { certainly, perhaps };
-            plan.unreadable.extend(unreadable.iter().map(ToString::to_string));
+            plan.unreadable.extend(unreadable.iter().map(|it| access.explain(it)));
             plan.unreadable.sort();
             plan.unreadable.dedup();
         }
@@ -219,6 +233,7 @@ impl Replayer {
             }
             let is_copy = plan.options.copy;
             plan.matched += 1;
+            plan.chosen.note_match(&hit);
             let copies = Vec::from_iter(hit.ids());
             let asked_for = match hit.state {
                 _ if is_copy => true,
@@ -261,7 +276,13 @@ impl Replayer {
             let verdict = verdict.and_then(|()| {
                 sendable(&preparer, &record, plan.journal.sends(copies), &plan.options)
             });
-            (Name::of(&record), FifoGroup::of(&record), cause_of(&record, &plan.options), verdict)
+            // The canary needs the true cause, which the search has withheld.
+            let Place { vhost, dlq, .. } = &*record.place;
+            let is_withheld =
+                plan.options.canary.is_some() && !self.archive.access().reads(vhost, dlq);
+            let true_cause = is_withheld.then(|| Box::new(Cause::of(&record, &record.diagnosis())));
+            let cause = (cause_of(&record, &plan.options), true_cause);
+            (Name::of(&record), FifoGroup::of(&record), cause, verdict)
         };
         plan.causes.values_mut().for_each(|(_, messages)| *messages = 0);
         let mut order = plan.order.clone();
@@ -290,6 +311,10 @@ impl Replayer {
                             *changed_by.entry(change).or_default() += 1;
                         }
                         kept.insert(name.id);
+                        let (cause, true_cause) = cause;
+                        if let Some(true_cause) = true_cause {
+                            plan.causes.entry(cause).or_insert_with(|| (true_cause.into(), 0));
+                        }
                         plan.causes.entry(cause).and_modify(|(_, messages)| *messages += 1);
                         // A Kafka key is meant to repeat.
                         let is_queue = self.sources[to.0].site().0 == SourceKind::RabbitMq;

@@ -102,7 +102,7 @@ impl<'a> Survey<'a> {
                 Some(_) if hit.died_at + rule.max_age < self.now => Standing::TooOld,
                 Some(&delay) => Standing::DueAt(hit.archived_at() + delay),
             };
-            take(name, rule, &hit, tries, standing);
+            take(name, rule, hit, tries, standing);
         })
     }
 

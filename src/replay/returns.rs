@@ -46,6 +46,7 @@ pub struct Linker<'a> {
     replayed_since: Timestamp,
     queues: Filter,
     is_in_daemon: bool,
+    with_message_ids: bool,
     /// By job key. It takes a search, so it is filled only once a job turns up.
     jobs: Option<HashMap<u64, Vec<JobReplay>>>,
     /// Some links may be missing unless this is empty.
@@ -74,6 +75,7 @@ impl<'a> Linker<'a> {
             replayed_since,
             queues: Filter::default(),
             is_in_daemon: false,
+            with_message_ids: true,
             jobs: None,
             unreadable: Vec::new(),
         }
@@ -82,6 +84,11 @@ impl<'a> Linker<'a> {
     /// Looks for the earlier deaths of jobs only in these queues.
     pub fn within(self, queues: Filter) -> Self {
         Linker { queues, ..self }
+    }
+
+    /// See [`Search::with_message_ids`].
+    pub fn with_message_ids(self, with_message_ids: bool) -> Self {
+        Linker { with_message_ids, ..self }
     }
 
     /// See [`Search::in_daemon`].
@@ -93,11 +100,12 @@ impl<'a> Linker<'a> {
     pub fn for_each_since(
         mut self,
         since: Timestamp,
-        mut take: impl FnMut(Hit, Option<Return>),
+        mut take: impl FnMut(&Hit, Option<Return>),
     ) -> anyhow::Result<Vec<ReadError>> {
         let filter = Filter { archived_since: Some(Moment(since)), ..self.queues.clone() };
-        let coverage = self.search(&filter)?.for_each(|hit| {
-            let link = self.link(&hit);
+        let message_ids = self.with_message_ids || self.needs_message_ids();
+        let coverage = self.search(&filter)?.with_message_ids(message_ids).visit(|hit| {
+            let link = self.link(hit);
             take(hit, link)
         })?;
         Ok(coverage

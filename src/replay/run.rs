@@ -14,7 +14,7 @@ use super::recorder::Recorder;
 use super::sending::{Pace, Publishers, Sending};
 use super::{Monitor, Replayer, claim, passes};
 
-use crate::archive::journal::{Act, ActId, Delivered, Ending, IdSet, Journal, Kind};
+use crate::archive::journal::{Act, ActId, Actor, Delivered, Ending, IdSet, Journal, Kind};
 use crate::store::{ErrorKind, StoreError};
 
 const END_PATIENCE: Duration = Duration::from_secs(60);
@@ -45,9 +45,18 @@ pub struct Summary {
     pub seconds: f64,
 }
 
+impl Summary {
+    /// For somebody who may not read the messages.
+    pub(super) fn withhold(&mut self) {
+        self.failed.withhold();
+        self.skipped.withhold();
+        self.canary.iter_mut().for_each(CanaryReport::withhold);
+    }
+}
+
 impl Replayer {
-    /// An error means that nothing was sent. `by` names the person, for the journal.
-    pub fn run(&self, plan: &Plan, by: &str, monitor: &Monitor) -> anyhow::Result<Summary> {
+    /// An error means that nothing was sent.
+    pub fn run(&self, plan: &Plan, by: &Actor, monitor: &Monitor) -> anyhow::Result<Summary> {
         let start = Instant::now();
         let mut summary = Summary {
             planned: plan.messages,
@@ -74,7 +83,7 @@ impl Replayer {
     fn claim_and_send(
         &self,
         plan: &Plan,
-        by: &str,
+        by: &Actor,
         monitor: &Monitor,
         summary: &mut Summary,
     ) -> anyhow::Result<()> {
@@ -93,7 +102,9 @@ impl Replayer {
             planned: plan.messages,
             copied: options.copy.then(Vec::new),
             copies: if options.copy { Vec::new() } else { plan.chosen.stored_twice() },
-            ..journal.new_act(Kind::Replay, by, &plan.selection, options.note.as_deref())
+            verified: by.verified.clone(),
+            dlqs: plan.dlqs().clone(),
+            ..journal.new_act(Kind::Replay, &by.name, &plan.selection, options.note.as_deref())
         };
         let mut journal = plan.journal.clone();
         // A copy keeps nobody from replaying or dismissing its messages.

@@ -1,20 +1,27 @@
 //! The messages that a command has chosen, in a few bytes each however many they are.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use foldhash::HashMap;
 use itertools::Itertools;
 use serde_json::Value;
 
 use super::not_sent::Name;
+use crate::archive::access::Dlq;
 use crate::archive::id::RecordId;
 use crate::archive::journal::IdSet;
 use crate::archive::record::Record;
 use crate::archive::{Archive, ReadError};
-use crate::search::{Filter, Hit, HitReader};
+use crate::search::{Cause, Filter, Hit, HitReader};
 
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
     /// The first copy of each message.
     pub ids: IdSet,
+    /// Of all the matches, chosen or not.
+    pub dlqs: BTreeSet<Dlq>,
+    last_cause: Option<Arc<Cause>>,
     batches: HitReader,
     copies: HashMap<RecordId, Vec<RecordId>>,
 }
@@ -27,6 +34,13 @@ pub enum Reading<'a, R> {
 }
 
 impl Selection {
+    pub fn note_match(&mut self, Hit { cause, .. }: &Hit) {
+        if self.last_cause.as_ref().is_none_or(|last| last.place != cause.place) {
+            self.dlqs.insert(Dlq::of(&cause.place));
+            self.last_cause = Some(cause.clone());
+        }
+    }
+
     pub fn add(&mut self, hit: Hit) {
         self.ids.insert(hit.id);
         if hit.copies() > 1 {

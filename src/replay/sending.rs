@@ -30,7 +30,7 @@ pub struct Sending<'a> {
     pub publishers: Publishers<'a>,
     /// For each source.
     pub depths: Vec<Box<dyn Depths>>,
-    pub canary: Option<Canary<'a>>,
+    pub canary: Option<Canary>,
     pub summary: &'a mut Summary,
     pub pace: Pace,
 }

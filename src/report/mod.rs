@@ -173,19 +173,20 @@ impl Report {
 
         let mut tally = Tally::new(options.group_by);
         let mut beginnings = new_since.map(Beginnings::new);
-        let mut sample = (filter.signature.len() == 1).then(Sample::default);
-        let mut take = |hit: Hit, record: Option<&Record>| {
+        let has_sample = filter.signature.len() == 1 && archive.access().has_contents();
+        let mut sample = has_sample.then(Sample::default);
+        let mut take = |hit: &Hit, record: Option<&Record>| {
             if one_scan && let Some(beginnings) = &mut beginnings {
-                beginnings.add(&hit);
+                beginnings.add(hit);
             }
             if filter.since.is_none_or(|since| hit.died_at >= since.0) {
-                tally.add(&hit, record, linker.link(&hit).is_some());
-                sample.iter_mut().for_each(|sample| sample.offer(&hit));
+                tally.add(hit, record, linker.link(hit).is_some());
+                sample.iter_mut().for_each(|sample| sample.offer(hit));
             }
         };
         let coverage = match options.group_by.iter().any(Field::needs_record) {
-            true => scan.for_each_record(|hit, record| take(hit, Some(record)))?,
-            false => scan.for_each(|hit| take(hit, None))?,
+            true => scan.for_each_record(|hit, record| take(&hit, Some(record)))?,
+            false => scan.visit(|hit| take(hit, None))?,
         };
         let mut unreadable = coverage.unreadable;
         unreadable.extend(linker.unreadable);
@@ -201,7 +202,7 @@ impl Report {
                 until = until.max(first);
             }
             let before = Filter { until: Some(Moment(until)), ..queues };
-            unreadable.extend(search(&before)?.for_each(|hit| beginnings.add(&hit))?.unreadable);
+            unreadable.extend(search(&before)?.visit(|hit| beginnings.add(hit))?.unreadable);
         }
         let common = sample.map(|sample| sample.examine(archive, &mut unreadable));
 

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 use super::content::ContentTest;
 use super::filter::{BadFilter, Filter};
+use super::hit::Hit;
 use crate::archive::id::RecordId;
 use crate::archive::index::{Cause, Checked, Window};
 use crate::archive::journal::{ActId, Journal, State};
@@ -120,6 +121,17 @@ impl Criteria {
             && (self.acts.is_empty() || journal.is_in_any(&self.acts, &ids))
     }
 
+    /// All but the cause and the content.
+    pub fn admits_hit(&self, hit: &Hit, message_id: Option<&str>, journal: &Journal) -> bool {
+        let died_at = hit.died_at.as_second();
+        self.admits_deaths(died_at, died_at)
+            && self.admits_state(|| hit.state)
+            && self.admits_message_id(message_id)
+            && (self.archived_since == Timestamp::MIN || hit.archived_at() >= self.archived_since)
+            && (self.ids.is_empty() || hit.ids().any(|id| self.ids.contains(&id)))
+            && (self.acts.is_empty() || hit.ids().any(|id| journal.is_in_any(&self.acts, &[id])))
+    }
+
     pub fn admits_state(&self, state: impl FnOnce() -> State) -> bool {
         self.states.is_empty() || self.states.contains(&state())
     }
@@ -143,13 +155,13 @@ fn reason(text: &str) -> Result<&'static str, BadFilter> {
 }
 
 /// Queue names or globs. A name such as `jobs[1]` also stands for itself.
-struct Names {
+pub struct Names {
     literal: Vec<String>,
     globs: GlobSet,
 }
 
 impl Names {
-    fn new(option: &str, patterns: &[String]) -> Result<Self, BadFilter> {
+    pub fn new(option: &str, patterns: &[String]) -> Result<Self, BadFilter> {
         let bad = |error| {
             BadFilter(format!("{option}: {error}; a backslash makes the next character literal"))
         };
@@ -160,7 +172,7 @@ impl Names {
         Ok(Names { literal: patterns.to_vec(), globs: globs.build().map_err(bad)? })
     }
 
-    fn admit(&self, name: Option<&str>) -> bool {
+    pub fn admit(&self, name: Option<&str>) -> bool {
         let is_named = |name| self.literal.iter().any(|it| it == name) || self.globs.is_match(name);
         self.literal.is_empty() || name.is_some_and(is_named)
     }

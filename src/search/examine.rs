@@ -10,6 +10,7 @@ use super::content::Tested;
 use super::criteria::Criteria;
 use super::folding::Folded;
 use super::uncertainty::Uncertain;
+use super::withholding::Withholder;
 use super::{Hit, Search};
 use crate::archive::id::{BatchName, RecordId};
 use crate::archive::index::{Block, BlockBuilder, Member, Summary};
@@ -42,6 +43,7 @@ pub struct Examiner<'a> {
     journal: &'a Journal,
     folded: &'a Folded,
     uncertain: &'a Uncertain,
+    withholder: Withholder<'a>,
     with_records: bool,
     message_ids: bool,
     /// The originals that `--id` stands for, and their batches.
@@ -100,6 +102,7 @@ impl<'a> Examiner<'a> {
             journal,
             folded,
             uncertain,
+            withholder: Withholder::new(archive.access(), journal),
             with_records,
             message_ids,
             ids,
@@ -115,13 +118,22 @@ impl<'a> Examiner<'a> {
         {
             return Ok(Findings::default());
         }
-        block.with_summary(self.archive, |summary| {
+        block.with_summary(self.archive, |mut summary| {
+            // A block is of one queue.
+            let is_withheld = summary.causes.iter().any(|it| self.withholder.applies_to(it));
+            if is_withheld {
+                summary.causes.iter_mut().for_each(|cause| *cause = cause.withheld().into());
+            }
             let mut verdicts = self.judge(part, &summary);
             let mut findings = Findings::default();
             if verdicts.contains(&Verdict::NeedsRecord) {
                 self.read_records(block, &mut verdicts, &mut findings)?;
             }
             findings.hits = self.hits(block, &summary, &verdicts);
+            for hit in findings.hits.iter_mut().filter(|_| is_withheld) {
+                let message_id = hit.message_id.take();
+                self.withholder.link(hit, message_id.as_deref());
+            }
             Ok(findings)
         })?
     }

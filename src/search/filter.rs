@@ -74,6 +74,12 @@ impl Filter {
         Ok(filter)
     }
 
+    /// Whether its matches tell something about what messages hold.
+    pub fn tests_contents(&self) -> bool {
+        let Filter { text, header, message_id, condition, .. } = self;
+        text.is_some() || condition.is_some() || !header.is_empty() || !message_id.is_empty()
+    }
+
     fn add(&mut self, name: &str, value: &str) -> Result<(), String> {
         let is_set = !matches!(value, "false" | "0");
         match &*name.replace('-', "_") {

@@ -1,5 +1,6 @@
 //! One message that a search found.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -32,6 +33,20 @@ pub struct Hit {
     pub(super) batch_sequence: u64,
     /// The part of an index that holds a copy of its batch.
     pub(super) indexed_in: Option<Arc<Block>>,
+}
+
+/// A hit that is copied only by those who keep it.
+pub(super) struct Found<'a> {
+    pub hit: Cow<'a, Hit>,
+    /// That of a borrowed hit, which has none of its own.
+    pub message_id: Option<&'a str>,
+}
+
+impl Found<'_> {
+    pub fn into_hit(self) -> Hit {
+        let hit = self.hit.into_owned();
+        Hit { message_id: self.message_id.map(Box::from).or(hit.message_id), ..hit }
+    }
 }
 
 impl Hit {

@@ -7,18 +7,22 @@ mod examine;
 mod filter;
 mod folding;
 mod hit;
+mod hit_reader;
+mod hit_table;
 mod matcher;
 mod moment;
-
-mod hit_reader;
 mod pager;
 mod scan;
+mod snapshot;
 mod sorter;
 mod text;
 mod uncertainty;
+mod withholding;
 
 use std::cmp::Ordering;
 use std::io;
+
+use jiff::Timestamp;
 
 pub use crate::archive::index::Cause;
 use crate::archive::journal::{IdSet, Journal};
@@ -26,6 +30,7 @@ use crate::archive::keys::BatchKey;
 use crate::archive::record::Record;
 use crate::archive::{Archive, ReadError};
 use criteria::Criteria;
+pub use criteria::Names;
 pub use filter::{BadFilter, Filter};
 pub use folding::{Folded, Lookalike, RepeatedMarks};
 pub use hit::Hit;
@@ -33,6 +38,8 @@ pub use hit_reader::HitReader;
 pub use matcher::Matcher;
 pub use moment::Moment;
 pub use pager::{Page, PageRequest, Pager};
+use scan::Wanted;
+pub use snapshot::{RecentSnapshots, Snapshots};
 use sorter::{RUN_HITS, Sorter};
 pub use uncertainty::Uncertainty;
 
@@ -44,6 +51,7 @@ pub struct Search<'a> {
     journal: Option<&'a Journal>,
     progress: Box<dyn Fn(u64, u64) + 'a>,
     message_ids: bool,
+    tests_contents: bool,
     purpose: Purpose,
 }
 
@@ -67,6 +75,8 @@ pub struct Coverage {
     pub undecided: IdSet,
     /// Index objects that could not be used. They cost time, and change no answer.
     pub bypassed_indexes: Vec<ReadError>,
+    /// When its oldest snapshot was taken, if it used any.
+    pub as_of: Option<Timestamp>,
 }
 
 #[derive(Debug)]
@@ -106,6 +116,7 @@ impl<'a> Search<'a> {
             journal: None,
             progress: Box::new(|_, _| ()),
             message_ids: true,
+            tests_contents: filter.tests_contents(),
             purpose: Purpose::Reading,
         })
     }
@@ -156,7 +167,15 @@ impl<'a> Search<'a> {
 
     /// Streams the matches, in no particular order.
     pub fn for_each(&self, mut take: impl FnMut(Hit)) -> Result<Coverage, ReadError> {
-        scan::run(self, false, &mut |hit, _| take(hit))
+        scan::run(self, Wanted::HITS, &mut |found, _| take(found.into_hit()))
+    }
+
+    /// Like [`Search::for_each`], and quicker for one who keeps no hit.
+    pub fn visit(&self, mut take: impl FnMut(&Hit)) -> Result<Coverage, ReadError> {
+        scan::run(self, Wanted::HITS, &mut |found, _| match self.message_ids {
+            true => take(&found.into_hit()),
+            false => take(&found.hit),
+        })
     }
 
     /// Like [`Search::for_each`], with each whole record. It reads far more.
@@ -164,13 +183,15 @@ impl<'a> Search<'a> {
         &self,
         mut take: impl FnMut(Hit, &Record),
     ) -> Result<Coverage, ReadError> {
-        scan::run(self, true, &mut |hit, record| take(hit, record.expect("it was asked for")))
+        scan::run(self, Wanted { records: true, ..Wanted::HITS }, &mut |found, record| {
+            take(found.into_hit(), record.expect("it was asked for"))
+        })
     }
 
     /// Only counts the matches.
     pub fn count(self) -> Result<(Sorted, Coverage), ReadError> {
         let mut total = 0;
-        let coverage = self.with_message_ids(false).for_each(|_| total += 1)?;
+        let coverage = self.with_message_ids(false).visit(|_| total += 1)?;
         Ok((Sorted { total, sorter: Sorter::new(Order::OldestFirst), limit: 0 }, coverage))
     }
 
@@ -208,10 +229,12 @@ impl<'a> Search<'a> {
         let mut hits = Vec::new();
         let mut total = 0;
         let mut cutoff = None;
-        let coverage = self.for_each(|hit| {
+        let wanted = Wanted { newest_first: order == Order::NewestFirst, ..Wanted::HITS };
+        let coverage = scan::run(self, wanted, &mut |found, _| {
             total += 1;
-            if keep(&hit) && cutoff.as_ref().is_none_or(|last| order.compare(&hit, last).is_lt()) {
-                hits.push(hit);
+            let hit = &*found.hit;
+            if keep(hit) && cutoff.as_ref().is_none_or(|last| order.compare(hit, last).is_lt()) {
+                hits.push(found.into_hit());
             }
             if hits.len() > limit.saturating_add(limit / 4) {
                 hits.select_nth_unstable_by(limit, |a, b| order.compare(a, b));

@@ -9,6 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use super::{Filter, Hit, Order, Search};
+use crate::archive::access::Access;
 use crate::archive::{Archive, ReadError};
 
 const PAGE_HITS: usize = 100;
@@ -17,6 +18,8 @@ const WINDOW_HITS: usize = 10_000;
 /// How many hits one scan may hold on its way to a page far ahead.
 const STRIDE_HITS: usize = 200_000;
 const MAX_WINDOWS: usize = 4;
+/// For all the people of a shared console.
+const MAX_SHARED_WINDOWS: usize = 12;
 /// The first page shows what is there now. Later ones keep to it, so that rows do not shift.
 const FIRST_PAGE_LIFE: SignedDuration = SignedDuration::from_secs(10);
 const LATER_PAGE_LIFE: SignedDuration = SignedDuration::from_mins(10);
@@ -40,12 +43,23 @@ pub struct Page {
     page: usize,
     page_size: usize,
     read_at: Timestamp,
-    hits: Vec<Hit>,
+    hits: Vec<Listed>,
     unreadable: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Listed {
+    #[serde(flatten)]
+    hit: Hit,
+    /// It may have a message id all the same.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    withheld: bool,
 }
 
 struct Window {
     key: PageRequest,
+    /// It serves nobody who may see more or less.
+    access: Access,
     /// With its relative times fixed.
     filter: Filter,
     read_at: Timestamp,
@@ -71,7 +85,7 @@ impl Pager {
             _ => LATER_PAGE_LIFE,
         };
         let rank = (page - 1) * PAGE_HITS;
-        let mut window = match self.known(&key, rank, life) {
+        let mut window = match self.known(archive, &key, rank, life) {
             Some(window) => window,
             None => {
                 Window::read(archive, Filter::from_pairs(key.filter.clone())?, key, None, rank)?
@@ -84,29 +98,39 @@ impl Pager {
         }
         self.keep(&window);
         let hits = window.hits.iter().skip(rank.saturating_sub(window.start)).take(PAGE_HITS);
+        let listed = |hit: &Hit| {
+            let place = &hit.cause.place;
+            Listed { hit: hit.clone(), withheld: !archive.access().reads(&place.vhost, &place.dlq) }
+        };
         Ok(Page {
             total: window.total,
             page,
             page_size: PAGE_HITS,
             read_at: window.read_at,
-            hits: hits.cloned().collect(),
+            hits: hits.map(listed).collect(),
             unreadable: window.unreadable.clone(),
         })
     }
 
     /// The window from which `rank` is nearest.
-    fn known(&self, key: &PageRequest, rank: usize, life: SignedDuration) -> Option<Arc<Window>> {
+    fn known(
+        &self,
+        archive: &Archive,
+        key: &PageRequest,
+        rank: usize,
+        life: SignedDuration,
+    ) -> Option<Arc<Window>> {
         let windows = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let window = windows.iter().find(|window| window.key == *key)?;
+        let window = windows.iter().find(|window| window.is_for(archive.access(), key))?;
         let is_recent = Timestamp::now().duration_since(window.read_at) < life;
         (window.start <= rank && is_recent && window.unreadable.is_empty()).then(|| window.clone())
     }
 
     fn keep(&self, window: &Arc<Window>) {
         let mut windows = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        windows.retain(|known| known.key != window.key);
+        windows.retain(|known| !known.is_for(&window.access, &window.key));
         windows.push_front(window.clone());
-        windows.truncate(MAX_WINDOWS);
+        windows.truncate(if window.access.is_limited() { MAX_SHARED_WINDOWS } else { MAX_WINDOWS });
     }
 }
 
@@ -127,7 +151,8 @@ impl Window {
         let mut unreadable = previous.map(|window| window.unreadable.clone()).unwrap_or_default();
         unreadable.extend(results.coverage.unreadable.iter().map(ReadError::to_string));
         Ok(Arc::new(Window {
-            read_at: Timestamp::now(),
+            access: archive.access().clone(),
+            read_at: results.coverage.as_of.unwrap_or_else(Timestamp::now),
             total: results.total,
             start: from + passed,
             hits: results.hits.drain(passed..).collect(),
@@ -135,6 +160,10 @@ impl Window {
             key,
             filter,
         }))
+    }
+
+    fn is_for(&self, access: &Access, key: &PageRequest) -> bool {
+        self.key == *key && self.access == *access
     }
 
     fn end(&self) -> usize {

@@ -7,11 +7,16 @@ use itertools::Itertools;
 
 use super::examine::{Examiner, Part};
 use super::folding::{Folded, RepeatedMarks};
+use super::hit::Found;
+use super::snapshot::RecentSnapshots;
 use super::uncertainty::{Uncertain, Unseen};
-use super::{Coverage, Hit, Purpose, Search};
+use super::withholding::Withholder;
+use super::{Coverage, Purpose, Search};
+use crate::archive::Archive;
 use crate::archive::ReadError;
 use crate::archive::index::{Catalog, Checked, QueueIndexes, Window};
 use crate::archive::journal::Journal;
+use crate::archive::keys::QueuePath;
 use crate::archive::listing::Listed;
 use crate::archive::receipt::Doubts;
 use crate::archive::record::Record;
@@ -27,6 +32,19 @@ const HEAD_BUDGET_BYTES: u64 = 2 << 20;
 /// The fewest requests that one queue keeps in flight.
 const QUEUE_READERS: usize = 4;
 
+type Take<'a> = &'a mut dyn FnMut(Found, Option<&Record>);
+
+#[derive(Clone, Copy)]
+pub struct Wanted {
+    pub records: bool,
+    /// Only a hint, since the hits come in no particular order.
+    pub newest_first: bool,
+}
+
+impl Wanted {
+    pub const HITS: Wanted = Wanted { records: false, newest_first: false };
+}
+
 struct Scan<'a> {
     search: &'a Search<'a>,
     journal: &'a Journal,
@@ -37,41 +55,85 @@ struct Scan<'a> {
     total: u64,
 }
 
-pub fn run(
-    search: &Search,
-    with_records: bool,
-    take: &mut dyn FnMut(Hit, Option<&Record>),
-) -> Result<Coverage, ReadError> {
-    let archive = search.archive;
-    let given = search.journal;
+pub fn run(search: &Search, wanted: Wanted, take: Take) -> Result<Coverage, ReadError> {
+    let Search { archive, criteria, journal: given, .. } = search;
+    if wanted.records || search.tests_contents {
+        archive.access().check_contents()?;
+    }
+    let is_plain = search.purpose == Purpose::Reading && !wanted.records && !search.tests_contents;
+    let snapshots = archive.snapshots.as_ref().filter(|_| is_plain);
     let (found, journal) = parallel::both(
-        {
-            let criteria = &search.criteria;
-            move || {
-                let (all, strays) = archive.queues()?;
-                let wanted = all.iter().filter(|it| criteria.may_be_in(it)).cloned().collect_vec();
-                let indexes = QueueIndexes::to_search(archive, &wanted, wanted.len() == all.len());
-                Ok::<_, StoreError>((indexes, strays))
-            }
+        move || {
+            let (all, strays) = archive.queues()?;
+            let queues = all.iter().filter(|it| criteria.may_be_in(it)).cloned().collect_vec();
+            let is_all = queues.len() == all.len() && archive.access().sees_everything();
+            let indexes =
+                snapshots.is_none().then(|| QueueIndexes::to_search(archive, &queues, is_all));
+            Ok::<_, StoreError>((queues, indexes, strays))
         },
         || given.map_or_else(|| Journal::load(archive).map(Cow::Owned), |it| Ok(Cow::Borrowed(it))),
     );
-    let ((queues, unlisted), strays) = found?;
+    let (mut queues, indexes, strays) = found?;
     let journal = journal?;
 
-    let strays = strays.iter().map(|key| archive.stray(key));
-    let coverage = Coverage {
-        unreadable: strays.chain(journal.unreadable.iter().cloned()).collect(),
-        bypassed_indexes: unlisted.into_iter().map(ReadError::from).collect(),
-        ..Coverage::default()
-    };
+    let mut remembered = Coverage::default();
+    if let Some(snapshots) = snapshots {
+        (queues, remembered) = recall(search, &journal, (snapshots, &queues), wanted, take)?;
+    }
+    let indexes = indexes.unwrap_or_else(|| QueueIndexes::to_search(archive, &queues, false));
+    let mut coverage = read(search, &journal, indexes, wanted, take)?;
+    coverage.as_of = remembered.as_of;
+    coverage.unreadable.extend(remembered.unreadable);
+    coverage.unreadable.extend(strays.iter().map(|key| archive.stray(key)));
+    coverage.unreadable.extend(journal.unreadable.iter().cloned());
+    for errors in [&mut coverage.unreadable, &mut coverage.bypassed_indexes] {
+        errors.sort_by_cached_key(ToString::to_string);
+        errors.dedup_by_key(|error| error.to_string());
+    }
+    Ok(coverage)
+}
+
+/// Searches the queues that have a snapshot, and returns the others.
+fn recall(
+    Search { archive, criteria, .. }: &Search,
+    journal: &Journal,
+    (snapshots, queues): (&RecentSnapshots, &[QueuePath]),
+    wanted: Wanted,
+    take: Take,
+) -> Result<(Vec<QueuePath>, Coverage), ReadError> {
+    let (mut others, mut coverage) = (Vec::new(), Coverage::default());
+    let withholder = Withholder::new(archive.access(), journal);
+    let mut for_one = Archive::clone(archive);
+    for_one.readers = (archive.readers / queues.len().max(1)).max(QUEUE_READERS);
+    let find = |queue| snapshots.of(&for_one, journal, queue);
+    parallel::for_each(queues, archive.readers, find, |queue, snapshot| {
+        let Some(snapshot) = snapshot? else { return Ok(others.push(queue.clone())) };
+        let by = (criteria, journal, &withholder);
+        snapshot.table.for_each(by, wanted.newest_first, &mut |found| take(found, None));
+        coverage.unreadable.extend(snapshot.unreadable.iter().cloned());
+        coverage.as_of = coverage.as_of.into_iter().chain([snapshot.taken_at]).min();
+        archive.check_wanted()
+    })?;
+    Ok((others, coverage))
+}
+
+/// Searches these queues in the store.
+pub fn read(
+    search: &Search,
+    journal: &Journal,
+    (queues, unlisted): (Vec<QueueIndexes>, Vec<StoreError>),
+    wanted: Wanted,
+    take: Take,
+) -> Result<Coverage, ReadError> {
+    let bypassed_indexes = unlisted.into_iter().map(ReadError::from).collect();
+    let coverage = Coverage { bypassed_indexes, ..Coverage::default() };
     let window = match search.purpose {
         Purpose::Erasing => Window { checked: Checked::Everything, ..Window::EVERYTHING },
         purpose => search.criteria.window(purpose == Purpose::Acting),
     };
     let total = queues.iter().map(|queue| queue.weight(&window).records).sum();
 
-    let mut scan = Scan { search, journal: &journal, window, coverage, done: 0, total };
+    let mut scan = Scan { search, journal, window, coverage, done: 0, total };
     let mut rest = &queues[..];
     while !rest.is_empty() {
         let mut bytes = 0;
@@ -81,14 +143,9 @@ pub fn run(
         });
         let together;
         (together, rest) = rest.split_at(fitting.count().max(1));
-        scan.search_queues(together, with_records, take)?;
+        scan.search_queues(together, wanted.records, take)?;
     }
-    let mut coverage = scan.coverage;
-    for errors in [&mut coverage.unreadable, &mut coverage.bypassed_indexes] {
-        errors.sort_by_cached_key(ToString::to_string);
-        errors.dedup_by_key(|error| error.to_string());
-    }
-    Ok(coverage)
+    Ok(scan.coverage)
 }
 
 impl Scan<'_> {
@@ -97,7 +154,7 @@ impl Scan<'_> {
         &mut self,
         queues: &[QueueIndexes],
         with_records: bool,
-        take: &mut dyn FnMut(Hit, Option<&Record>),
+        take: Take,
     ) -> Result<(), ReadError> {
         let Search { archive, criteria, .. } = self.search;
         self.total -= queues.iter().map(|queue| queue.weight(&self.window).records).sum::<u64>();
@@ -127,7 +184,9 @@ impl Scan<'_> {
             scan.coverage.undecodable += findings.undecodable;
             findings.undecided.into_iter().for_each(|id| scan.coverage.undecided.insert(id));
             let mut records = findings.records.iter();
-            findings.hits.into_iter().for_each(|hit| take(hit, records.next()));
+            for hit in findings.hits {
+                take(Found { hit: Cow::Owned(hit), message_id: None }, records.next());
+            }
             if part.block.is_stored() {
                 scan.advance(part.block.records() as u64);
             }

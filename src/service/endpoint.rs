@@ -10,7 +10,7 @@ use crate::http::server::{self, Body, Limits, Request, Response};
 
 const TEXT: &str = "text/plain; charset=utf-8";
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-const LIMITS: Limits = Limits { threads: 2, body_bytes: 0 };
+const LIMITS: Limits = Limits { connections: 64, threads: 2, body_bytes: 0 };
 
 pub fn serve(address: SocketAddr, environment: &str, service: &SharedStatus) -> anyhow::Result<()> {
     let listener = TcpListener::bind(address).map_err(|error| {

@@ -74,8 +74,11 @@ impl Located {
     ) -> Result<Result<Self, Absent>, ReadError> {
         let (found, loaded) = parallel::both(|| archive.find(id), || journal.refresh(archive));
         journal.unreadable.extend(loaded.err().map(ReadError::from));
-        let erasure = journal.erasure_of(id).cloned().map(Box::new);
-        Ok(match found? {
+        let found = found?;
+        // An id that was not found may be another team's.
+        let is_ours = found.is_some() || !archive.access().is_limited();
+        let erasure = journal.erasure_of(id).filter(|_| is_ours).cloned().map(Box::new);
+        Ok(match found {
             Some((_, record)) if record.is_erased() => Err(Absent::Erased(erasure)),
             _ if erasure.is_some() => Err(Absent::Erased(erasure)),
             Some(_) if journal.outlived(archive).any(|name| name == id.batch) => {

@@ -34,6 +34,17 @@ pub struct StoreError {
     cause: String,
 }
 
+impl StoreError {
+    /// For somebody who may not learn the key. The store's own words can repeat it.
+    pub fn only_naming(self, location: String) -> Self {
+        let cause = match self.kind {
+            ErrorKind::Transient => "the store does not answer",
+            _ => "the store refuses; `dlq-sink verify` says why",
+        };
+        StoreError { location, cause: cause.to_owned(), ..self }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorKind {
     NotFound,

@@ -1,8 +1,7 @@
 //! The calls that plan, confirm and cancel a replay or a dismissal.
 
-use std::collections::VecDeque;
 use std::num::NonZeroU64;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -10,22 +9,18 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::filter::{ending_now, pinned};
+use super::gate::Call;
 use super::http::{Answer, Query, Refusal, Reply};
 use crate::archive::Archive;
-use crate::archive::journal::{ActId, Journal, local_user};
-use crate::config::Config;
-use crate::replay::{
-    Dismissal, FRESH_RETRIES, Options, Pending, Replayer, Route, Scope, Work, check_note,
-};
+use crate::archive::journal::{ActId, Journal};
+use crate::config::Right;
+use crate::replay::{Dismissal, FRESH_RETRIES, Options, Replayer, Route, Scope, Work, check_note};
 use crate::search::{Filter, Search};
 use crate::source::Target;
 
-/// More than there can be plans waiting.
-const MAX_REQUESTS: usize = 16;
-
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct PlanRequest {
+struct PlanRequest {
     action: Action,
     /// As the query of a URL.
     filter: String,
@@ -54,138 +49,121 @@ enum Action {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Confirmation {
+struct Confirmation {
     ticket: String,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Cancellation {
+struct Cancellation {
     ticket: String,
     #[serde(default)]
     insist: bool,
 }
 
-pub struct Actions {
-    config: Config,
-    archive: Archive,
-    pub pending: Pending,
-    requests: Mutex<Requests>,
-}
-
-/// What each replay was asked to do, by ticket, so that any tab can offer to send the rest.
-#[derive(Default)]
-struct Requests {
-    planned: VecDeque<(String, PlanRequest)>,
-    latest_started: Option<(String, PlanRequest)>,
-}
-
-impl Actions {
-    pub fn new(config: Config, archive: Archive) -> Self {
-        Actions { config, archive, pending: Pending::default(), requests: Mutex::default() }
-    }
-
-    /// `archive` is the request's own, and serves the plan alone.
-    pub fn plan(&self, archive: &Archive, mut request: PlanRequest) -> Answer {
-        let query = Query::parse(&request.filter);
-        let filter = query.filter()?;
-        // Sending the rest must not take in what dies meanwhile.
-        let lasting = if filter.id.is_empty() { ending_now(pinned(query)) } else { pinned(query) };
-        request.filter = lasting.to_string();
+pub fn plan(call: &Call) -> Answer {
+    let mut request: PlanRequest = call.asked.json()?;
+    let query = Query::parse(&request.filter);
+    let filter = query.filter()?;
+    // Sending the rest must not take in what dies meanwhile.
+    let lasting = if filter.id.is_empty() { ending_now(pinned(query)) } else { pinned(query) };
+    request.filter = lasting.to_string();
+    let right = if request.action == Action::Replay { Right::Replay } else { Right::Dismiss };
+    call.plan(right, &filter, |archive| {
         Reply::json(&match request.action {
-            Action::Replay => self.plan_replay(archive, filter, request)?,
-            Action::Dismiss | Action::Reopen => self.plan_dismissal(archive, &filter, request)?,
+            Action::Replay => plan_replay(call, archive, filter.clone(), request)?,
+            Action::Dismiss | Action::Reopen => plan_dismissal(call, archive, &filter, request)?,
         })
-    }
+    })
+}
 
-    /// A plan of which the broker would refuse everything gets no ticket.
-    fn plan_replay(
-        &self,
-        archive: &Archive,
-        mut filter: Filter,
-        mut request: PlanRequest,
-    ) -> Result<Value, Refusal> {
-        let PlanRequest { to_queue, again, rate, canary, canary_wait, note, continues, .. } =
-            request.clone();
-        let name = to_queue.clone().unwrap_or_default();
-        let target = to_queue.map_or(Target::Origin, Target::Queue);
-        let advice = "name the queue, in up to 255 bytes";
-        target.check(false).map_err(|_| Refusal::of_field("to_queue", &name, advice))?;
-        if again && !continues.is_empty() {
-            filter = left_by(archive, &continues, filter)?;
-        }
-        let mut options = Options { target, again, rate, canary, note, ..Options::default() };
-        options.archived_before = request.planned_at;
-        request.planned_at.get_or_insert_with(Timestamp::now);
-        options.canary_wait =
-            canary_wait.map_or(options.canary_wait, |it| Duration::from_secs(it.into()));
-        let mut plan =
-            Replayer::new(&self.config, archive.clone())?.plan(&filter, options, |_, _| ())?;
-        // The page takes a warning to forbid the replay, and gives this advice beside the canary.
-        plan.warning.take_if(|warning| warning == FRESH_RETRIES);
-        let refusals = Vec::from_iter(plan.routes.iter().map(refusal));
-        let mut reply = json!({"replay": plan, "refusals": refusals});
-        if refusals.is_empty() || refusals.contains(&None) {
-            let replayer = Replayer::new(&self.config, self.archive.clone())?;
-            let ticket = self.pending.add(Work::Replay(Box::new((replayer, plan))));
-            reply["ticket"] = json!(ticket);
-            let planned = &mut self.requests().planned;
-            planned.push_front((ticket, request));
-            planned.truncate(MAX_REQUESTS);
-        }
-        Ok(reply)
-    }
+/// The request's own archive stops working when the request ends.
+fn lasting(archive: &Archive) -> Archive {
+    archive.until(Arc::default())
+}
 
-    fn plan_dismissal(
-        &self,
-        archive: &Archive,
-        filter: &Filter,
-        request: PlanRequest,
-    ) -> Result<Value, Refusal> {
-        let note = request.note.unwrap_or_default();
-        let advice = "give a short reason, for whoever looks later";
-        check_note(&note).map_err(|_| Refusal::of_field("note", &note, advice))?;
-        let undo = request.action == Action::Reopen;
-        let mut plan = Dismissal::plan(archive, &Scope::of(&self.config), filter, undo, |_, _| ())?;
-        plan.test_permission(archive);
-        let mut reply = json!({"dismissal": plan});
-        reply["ticket"] = self.pending.add(Work::Dismiss(Box::new(plan), note)).into();
-        Ok(reply)
+/// A plan of which the broker would refuse everything gets no ticket.
+fn plan_replay(
+    call: &Call,
+    archive: &Archive,
+    mut filter: Filter,
+    mut request: PlanRequest,
+) -> Result<Value, Refusal> {
+    let PlanRequest { to_queue, again, rate, canary, canary_wait, note, continues, .. } =
+        request.clone();
+    let name = to_queue.clone().unwrap_or_default();
+    let target = to_queue.map_or(Target::Origin, Target::Queue);
+    let advice = "name the queue, in up to 255 bytes";
+    target.check(false).map_err(|_| Refusal::of_field("to_queue", &name, advice))?;
+    if again && !continues.is_empty() {
+        filter = left_by(archive, &continues, filter)?;
     }
+    let mut options = Options { target, again, rate, canary, note, ..Options::default() };
+    options.archived_before = request.planned_at;
+    request.planned_at.get_or_insert_with(Timestamp::now);
+    options.canary_wait =
+        canary_wait.map_or(options.canary_wait, |it| Duration::from_secs(it.into()));
+    let mut plan =
+        Replayer::new(call.config, archive.clone())?.plan(&filter, options, |_, _| ())?;
+    // The page takes a warning to forbid the replay, and gives this advice beside the canary.
+    plan.warning.take_if(|warning| warning == FRESH_RETRIES);
+    let refusals = Vec::from_iter(plan.routes.iter().map(refusal));
+    let mut reply = json!({"replay": plan, "refusals": refusals});
+    if refusals.is_empty() || refusals.contains(&None) {
+        let replayer = Replayer::new(call.config, lasting(archive))?;
+        let work = Work::Replay(Box::new((replayer, plan)), json!(request));
+        reply["ticket"] = call.pending.add(work, &call.actor, call.access()).into();
+    }
+    Ok(reply)
+}
 
-    pub fn confirm(&self, Confirmation { ticket }: Confirmation) -> Answer {
-        let request = self.requests().planned.iter().find(|it| it.0 == ticket).cloned();
-        match self.pending.confirm(&self.archive, ticket, format!("{} (console)", local_user()))? {
-            Some(dismissal) => Reply::json(&dismissal),
-            None => {
-                self.requests().latest_started = request;
-                Reply::json(&json!({}))
-            }
-        }
-    }
+fn plan_dismissal(
+    call: &Call,
+    archive: &Archive,
+    filter: &Filter,
+    request: PlanRequest,
+) -> Result<Value, Refusal> {
+    let note = request.note.unwrap_or_default();
+    let advice = "give a short reason, for whoever looks later";
+    check_note(&note).map_err(|_| Refusal::of_field("note", &note, advice))?;
+    let undo = request.action == Action::Reopen;
+    let mut plan = Dismissal::plan(archive, &Scope::of(call.config), filter, undo, |_, _| ())?;
+    plan.test_permission(archive);
+    let mut reply = json!({"dismissal": plan});
+    let work = Work::Dismiss(Box::new((lasting(archive), plan)), note);
+    reply["ticket"] = call.pending.add(work, &call.actor, call.access()).into();
+    Ok(reply)
+}
 
-    /// Every open tab asks this all the time, so it reads nothing and is short.
-    pub fn activity(&self) -> Answer {
-        let latest = self.requests().latest_started.as_ref().map(|(ticket, _)| ticket.clone());
-        Reply::json(&json!({"changes": self.pending.changes(), "replay": latest}))
-    }
+pub fn confirm(call: &Call) -> Answer {
+    let Confirmation { ticket } = call.asked.json()?;
+    let dismissal = call.pending.confirm(ticket, &call.actor, call.access())?;
+    Reply::json(&dismissal.map_or(json!({}), |it| json!(it)))
+}
 
-    pub fn progress(&self, ticket: &str) -> Answer {
-        let over = || Refusal::new(404, "that replay is over; History shows how far it came");
-        let mut job = json!(self.pending.job(ticket).ok_or_else(over)?);
-        let started = self.requests().latest_started.clone().filter(|it| it.0 == ticket);
-        job["request"] = json!(started.map(|(_, request)| request));
-        Reply::json(&job)
-    }
+/// Every open tab asks this all the time, so it reads nothing and is short.
+pub fn activity(call: &Call) -> Answer {
+    let Call { pending, actor, .. } = call;
+    let access = call.access();
+    Reply::json(
+        &json!({"changes": pending.changes(access), "replays": pending.tickets(actor, access)}),
+    )
+}
 
-    fn requests(&self) -> MutexGuard<'_, Requests> {
-        self.requests.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+pub fn progress(call: &Call) -> Answer {
+    job(call, &call.query().require::<String>("ticket")?)
+}
 
-    pub fn cancel(&self, Cancellation { ticket, insist }: Cancellation) -> Answer {
-        self.pending.cancel(&ticket, insist);
-        self.progress(&ticket)
-    }
+pub fn cancel(call: &Call) -> Answer {
+    let Cancellation { ticket, insist } = call.asked.json()?;
+    call.require(Right::Replay)?;
+    call.pending.cancel(&ticket, insist, call.access());
+    job(call, &ticket)
+}
+
+fn job(call: &Call, ticket: &str) -> Answer {
+    let over = || Refusal::new(404, "that replay is over; History shows how far it came");
+    Reply::json(&call.pending.job(ticket, call.access()).ok_or_else(over)?)
 }
 
 /// Narrows `filter` to the matches that none of `acts` sent.

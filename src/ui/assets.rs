@@ -33,6 +33,7 @@ const FILES: &[(&str, &str)] = &files![
     "progress.js",
     "results.js",
     "selection.js",
+    "teams.js",
     "timeline.js",
     "views.css",
 ];

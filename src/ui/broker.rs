@@ -1,26 +1,26 @@
 //! What the broker says now: the depth of each DLQ, and the findings of `check`.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use serde_json::json;
 
+use super::gate::Call;
 use super::http::{Answer, Reply};
 use crate::config::Config;
 use crate::message::SourceKind;
 use crate::replay::DepthError;
 use crate::source;
 
-/// For queues so new that they have not reported their policies.
-const SURVEY_PATIENCE: Duration = Duration::from_secs(1);
 const MAX_QUEUES_ASKED: usize = 200;
 
 /// By vhost and name.
 type Depths = BTreeMap<(String, String), Option<u64>>;
 
-/// `dlqs` are those in the archive. The survey adds those that have sent it nothing yet.
-pub fn describe(config: &Config, dlqs: impl Iterator<Item = (String, String)>) -> Answer {
-    let survey = source::survey(config, SURVEY_PATIENCE);
+/// The query names the DLQs in the archive. The survey adds those that have sent it nothing yet.
+pub fn describe(call: &Call) -> Answer {
+    let (config, mut query, survey) = (call.config, call.query(), call.survey());
+    let dlqs = query.take_all("vhost").into_iter().zip(query.take_all("dlq"));
+    let dlqs = dlqs.filter(|(vhost, dlq)| call.access().sees(vhost, dlq));
     let surveyed = survey.iter().flat_map(|survey| &survey.queues);
     let drained = surveyed.filter(|queue| queue.passed_over.is_none());
     let mut depths: Depths = dlqs.map(|queue| (queue, None)).collect();
@@ -37,7 +37,7 @@ pub fn describe(config: &Config, dlqs: impl Iterator<Item = (String, String)>) -
         })),
         "trouble": trouble,
         "survey": survey.as_ref().ok(),
-        "no_survey": survey.as_ref().err().map(|error| &error.problem),
+        "no_survey": survey.as_ref().err(),
     }))
 }
 

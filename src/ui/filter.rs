@@ -2,8 +2,10 @@
 
 use jiff::Timestamp;
 
-use super::http::{Query, Refusal};
+use super::gate::Call;
+use super::http::{Answer, Query, Refusal, Reply};
 use crate::archive::Archive;
+use crate::config::Right;
 use crate::report::wording::clock;
 use crate::search::{Filter, Moment, Search};
 
@@ -12,7 +14,8 @@ const TIMES: [&str; 3] = ["since", "until", "archived_since"];
 const IDENTIFIERS: [&str; 3] = ["id", "signature", "act"];
 
 /// What was typed or pasted, as the filter that was meant.
-pub fn interpret(archive: &Archive, mut query: Query) -> Result<Query, Refusal> {
+pub fn interpret(call: &Call) -> Answer {
+    let mut query = call.query();
     let is_regex = query.has("regex");
     for (name, value) in &mut query.0 {
         match name.as_str() {
@@ -22,14 +25,35 @@ pub fn interpret(archive: &Archive, mut query: Query) -> Result<Query, Refusal> 
         }
     }
     query.0.retain(|(_, value)| !value.is_empty());
-    check(archive, &query)?;
-    if let Some(text) = query.filter()?.text
-        && let Some(name) = identifier(archive, &text)?
-    {
-        query.0.retain(|pair| pair.0 != "text" && pair.0 != name);
-        query.0.push((name.to_owned(), text));
-    }
-    Ok(query)
+    check(&call.archive, &query)?;
+    call.scan(&Filter::default(), false, |archive| {
+        if let Some(text) = query.filter()?.text
+            && let Some(name) = identifier(archive, &text)?
+        {
+            query.0.retain(|pair| pair.0 != "text" && pair.0 != name);
+            query.0.push((name.to_owned(), text));
+        }
+        check_right(call, &query)?;
+        Reply::json(&query.to_string())
+    })
+}
+
+/// The filter of a link, once it is known to be usable.
+pub fn pin(call: &Call) -> Answer {
+    let query = call.query();
+    check_right(call, &query)?;
+    check(&call.archive, &query)?;
+    Reply::json(&pinned(query).to_string())
+}
+
+/// The gate would refuse it too, but could not point to the box.
+fn check_right(call: &Call, query: &Query) -> Result<(), Refusal> {
+    let tests_contents = |(name, value): &&(String, String)| {
+        Filter::from_pairs([(name, value)]).is_ok_and(|filter| filter.tests_contents())
+    };
+    let Some((name, value)) = query.0.iter().find(tests_contents) else { return Ok(()) };
+    call.require(Right::Read)
+        .map_err(|it| Refusal { field: Some((name.clone(), value.clone())), ..it })
 }
 
 /// `tenant: acme` and `tenant = acme` mean `tenant=acme`.
@@ -55,7 +79,7 @@ fn identifier(archive: &Archive, text: &str) -> Result<Option<&'static str>, Ref
 }
 
 /// Tries each value alone, so that a mistake can be shown beside its box. It reads nothing.
-pub fn check(archive: &Archive, query: &Query) -> Result<(), Refusal> {
+fn check(archive: &Archive, query: &Query) -> Result<(), Refusal> {
     for (name, value) in &query.0 {
         let regex = query.0.iter().filter(|pair| pair.0 == "regex").map(|pair| (&pair.0, &pair.1));
         let filter = Filter::from_pairs(regex.chain([(name, value)]));

@@ -9,7 +9,6 @@ use sha2::{Digest, Sha256};
 use url::{Host, Url};
 
 use super::http::{Asked, Refusal};
-use crate::archive::id::RecordId;
 
 pub struct Guard {
     token: String,
@@ -44,33 +43,18 @@ impl Guard {
             let advice = "the console does not go by that host name; --allow-host adds one";
             return Err(Refusal::new(403, advice));
         }
-        match asked.header("Origin").map(|origin| origin.split_once("://").unwrap_or_default().1) {
-            Some(origin) if origin != host => Err(Refusal::new(403, "another site asked for this")),
-            _ => Ok(()),
-        }
+        if asked.has_other_origin() { Err(Refusal::of_other_site()) } else { Ok(()) }
     }
 
+    /// It compares hashes, so that its time says nothing about the token.
     pub fn check_token(&self, asked: &Asked) -> Result<(), Refusal> {
         let given = asked.header("Authorization").and_then(|value| value.strip_prefix("Bearer "));
-        check(given.unwrap_or_default(), &self.token)
-    }
-
-    /// A download is a link, which can carry no header. This key opens one body and nothing else.
-    pub fn download_key(&self, id: RecordId) -> String {
-        hex::encode(&Sha256::digest(format!("{} {id}", self.token))[..16])
-    }
-
-    pub fn check_download_key(&self, id: RecordId, key: &str) -> Result<(), Refusal> {
-        check(key, &self.download_key(id))
-    }
-}
-
-/// It compares hashes, so that its time says nothing about the secret.
-fn check(given: &str, secret: &str) -> Result<(), Refusal> {
-    match Sha256::digest(given) == Sha256::digest(secret) {
-        true => Ok(()),
-        false => {
-            Err(Refusal::new(401, "this needs the token in the link that `dlq-sink ui` printed"))
+        match Sha256::digest(given.unwrap_or_default()) == Sha256::digest(&self.token) {
+            true => Ok(()),
+            false => {
+                let why = "this needs the token in the link that `dlq-sink ui` printed";
+                Err(Refusal { status: 401, ..Refusal::of_field("token", "", why) })
+            }
         }
     }
 }

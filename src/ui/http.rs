@@ -13,7 +13,9 @@ use crate::http::server::{Body, Limits, Request, Response};
 use crate::replay::Conflict;
 use crate::search::{BadFilter, Filter};
 
-pub const LIMITS: Limits = Limits { threads: 64, body_bytes: 512 << 10 };
+pub const LIMITS: Limits = Limits { connections: 64, threads: 64, body_bytes: 512 << 10 };
+/// A proxy can ask for all the files of a page at once, for many people.
+pub const SHARED_LIMITS: Limits = Limits { connections: 768, threads: 256, ..LIMITS };
 
 /// With Trusted Types, the browser itself refuses to turn any string into markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
@@ -80,9 +82,16 @@ impl Asked {
         Query::parse(self.0.head.uri.query().unwrap_or_default())
     }
 
-    /// One that is not ASCII reads as empty.
+    /// One that is not ASCII, or is given twice, reads as empty.
     pub fn header(&self, name: &str) -> Option<&str> {
-        Some(self.0.head.headers.get(name)?.to_str().unwrap_or_default())
+        let mut values = self.0.head.headers.get_all(name).iter();
+        let first = values.next()?.to_str().ok();
+        Some(first.filter(|_| values.next().is_none()).unwrap_or_default())
+    }
+
+    pub fn has_other_origin(&self) -> bool {
+        let host = self.header("Host").unwrap_or_default();
+        self.header("Origin").is_some_and(|it| it.split_once("://").is_none_or(|it| it.1 != host))
     }
 
     pub fn json<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
@@ -145,6 +154,10 @@ impl Reply {
 impl Refusal {
     pub fn new(status: u16, message: impl Display) -> Self {
         Refusal { status, message: message.to_string(), field: None }
+    }
+
+    pub fn of_other_site() -> Self {
+        Refusal::new(403, "another site asked for this")
     }
 
     /// The page shows it beside the box `name` that holds `value`.

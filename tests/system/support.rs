@@ -15,6 +15,15 @@ pub fn sink() -> Sink {
     Sink::new(env!("CARGO_BIN_EXE_dlq-sink"))
 }
 
+/// A sink whose archive is a copy of that folder of `tests/fixtures`.
+pub fn copy_of(fixture: &str) -> Sink {
+    let (sink, fixtures) = (sink(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures"));
+    let mut copy = std::process::Command::new("cp");
+    copy.arg("-R").arg(format!("{fixtures}/{fixture}")).arg(sink.home.join("archive"));
+    assert!(copy.status().unwrap().success());
+    sink
+}
+
 /// The library's view of a sink that archives to its default directory.
 pub fn archive_of(sink: &Sink) -> Archive {
     archive_at(&sink.home.join("archive"))

@@ -1,8 +1,11 @@
 //! What the messages that failed in the same way, in the same place, have in common.
 
 use crate::archive::record::{Place, Record};
+use crate::message::amqp::death::known_reason;
 use crate::message::diagnosis::Diagnosis;
 use crate::message::signature::Signature;
+
+const NO_EXCEPTION_TYPE: &str = "no exception type";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Cause {
@@ -31,6 +34,24 @@ impl Cause {
     /// The exception's type, if it is fit for logs and alerts.
     pub fn exception_class(&self) -> Option<&str> {
         self.exception.as_deref().filter(|_| self.is_exception_class)
+    }
+
+    /// For somebody who may not read the message. The signature is another, so that no guess at
+    /// the exception's text can be tested against it.
+    pub fn withheld(&self) -> Self {
+        let reason = self.reason.as_deref().and_then(known_reason);
+        let description = self.exception_class().unwrap_or(NO_EXCEPTION_TYPE);
+        let parts = [self.origin_queue.as_deref(), reason, Some("(withheld)")];
+        Cause {
+            place: self.place.clone(),
+            origin_queue: self.origin_queue.clone(),
+            reason: reason.map(str::to_owned),
+            signature: Some(Signature::of(parts, description)),
+            description: description.to_owned(),
+            message_type: None,
+            exception: self.exception_class().map(str::to_owned),
+            is_exception_class: self.is_exception_class,
+        }
     }
 
     pub fn of(record: &Record, diagnosis: &Diagnosis) -> Self {

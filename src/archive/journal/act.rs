@@ -1,12 +1,13 @@
 //! An act: one replay, dismissal, reopening or erasure, as it is stored.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{IdSet, Owner, State};
+use super::{IdSet, Owner, State, Verified, Visible};
+use crate::archive::access::Dlq;
 use crate::archive::id::{BadId, BatchName, RecordId};
 
 /// A replay that has written nothing for this long is dead, and its claim is void.
@@ -87,7 +88,12 @@ pub struct Act {
     pub id: ActId,
     pub kind: Kind,
     pub by: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verified: Option<Verified>,
     pub at: Timestamp,
+    /// Those of all its matches. An erasure has none, nor has an act of 0.1.0.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub dlqs: BTreeSet<Dlq>,
     /// How the messages were chosen and changed, for people.
     pub selection: String,
     pub note: Option<String>,
@@ -120,6 +126,9 @@ pub struct Act {
     /// For an act without an end: when it last wrote, by the store's clock.
     #[serde(skip)]
     pub last_seen: Option<Timestamp>,
+    /// Set once it is cut down to what a limited archive may show.
+    #[serde(skip)]
+    pub(crate) visible: Option<Visible>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -140,6 +149,8 @@ pub struct Overview<'a> {
     /// It is a replay that sent copies, and changed no state.
     pub copy: bool,
     pub by: &'a str,
+    /// Whether a provider vouched for `by`.
+    pub verified: bool,
     pub at: Timestamp,
     pub ended_at: Option<Timestamp>,
     pub status: Status,
@@ -164,8 +175,22 @@ impl Act {
         }
     }
 
+    /// What it did, or what it copied.
+    pub fn treated(&self) -> &[Part] {
+        self.copied.as_ref().unwrap_or(&self.parts)
+    }
+
+    /// It is none of the reader's business.
+    pub fn is_hidden(&self) -> bool {
+        self.visible == Some(Visible::Nothing)
+    }
+
     pub fn overview(&self) -> Overview<'_> {
-        let parts = self.copied.as_ref().unwrap_or(&self.parts);
+        let parts = match &self.visible {
+            None | Some(Visible::Whole) => self.treated(),
+            Some(Visible::Parts(parts)) => parts,
+            Some(Visible::Nothing) => &[],
+        };
         let sent = parts
             .iter()
             .filter_map(|part| Some(Delivered(part.to.clone()?, part.ids.len(), part.topic)));
@@ -174,6 +199,7 @@ impl Act {
             kind: self.kind,
             copy: self.copied.is_some(),
             by: &self.by,
+            verified: self.verified.is_some(),
             at: self.at,
             ended_at: self.ended_at,
             status: self.status(Timestamp::now()),

@@ -16,12 +16,16 @@ pub struct ActFilter {
 
 impl ActFilter {
     pub fn admits(&self, act: &Act) -> bool {
-        let user = act.by.split_once('@').map_or(&*act.by, |(user, _)| user);
-        let names = [&act.by, act.by.trim_end_matches(" (console)"), user];
+        self.admits_deed(&act.by, act.at) && (self.ids.is_empty() || self.ids.contains(&act.id))
+    }
+
+    /// For anything that somebody did, such as a read.
+    pub fn admits_deed(&self, by: &str, at: Timestamp) -> bool {
+        let user = by.split_once('@').map_or(by, |(user, _)| user);
+        let names = [by, by.trim_end_matches(" (console)"), user];
         let is_by = |by: &String| names.iter().any(|name| by.eq_ignore_ascii_case(name));
-        self.since.is_none_or(|since| act.at >= since)
-            && self.until.is_none_or(|until| act.at < until)
-            && (self.ids.is_empty() || self.ids.contains(&act.id))
+        self.since.is_none_or(|since| at >= since)
+            && self.until.is_none_or(|until| at < until)
             && (self.by.is_empty() || self.by.iter().any(is_by))
     }
 }

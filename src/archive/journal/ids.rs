@@ -31,6 +31,10 @@ impl IdSet {
         }
     }
 
+    pub fn retain_batches(&mut self, keep: impl Fn(BatchName) -> bool) {
+        self.0.retain(|&batch, _| keep(batch));
+    }
+
     pub fn contains(&self, id: RecordId) -> bool {
         self.0.get(&id.batch).is_some_and(|ranges| meets(ranges, (id.line, id.line)))
     }

@@ -12,7 +12,7 @@ use crate::archive::{Archive, ReadError};
 use crate::store::{Listing, StoreError};
 
 /// Raise it when an act gains a field, since a release that does not know a field drops it.
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 /// An act that has been quiet for this long is over, and a new act's name sorts after its name.
 const SETTLED_AFTER: SignedDuration = SignedDuration::from_hours(2);
 

@@ -41,6 +41,17 @@ impl Journal {
     /// Like loading it again, but reads only what is new. An error leaves it as it was. Old acts
     /// that have expired since it was loaded may stay.
     pub fn refresh(&mut self, archive: &Archive) -> Result<(), StoreError> {
+        if !archive.access().is_limited() {
+            return self.read_on(archive);
+        }
+        let mut journal = self.clone();
+        journal.read_on(archive)?;
+        journal.limit(archive)?;
+        *self = journal;
+        Ok(())
+    }
+
+    fn read_on(&mut self, archive: &Archive) -> Result<(), StoreError> {
         if self.acts.is_empty() {
             *self = Journal::load_with(archive, || index::newest(archive))?;
         } else {

@@ -10,6 +10,8 @@ mod index;
 mod load;
 mod objects;
 mod owner;
+pub mod reads;
+mod visibility;
 mod withholding;
 mod write;
 
@@ -26,8 +28,10 @@ pub use act::{
 pub use filter::ActFilter;
 pub use ids::IdSet;
 pub use load::check_every_object;
-pub use owner::{Owner, local_user};
-pub use withholding::Scrubber;
+pub use owner::{Actor, Owner, Verified, local_user};
+pub use visibility::QueuesOfBatches;
+use visibility::Visible;
+pub use withholding::{Scrubber, withhold};
 pub use write::{Steps, test_permission};
 
 #[derive(

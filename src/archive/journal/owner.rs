@@ -6,6 +6,43 @@ use rustix::io::Errno;
 use rustix::process::{Pid, getuid, test_kill_process};
 use serde::{Deserialize, Serialize};
 
+/// Who does something.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Actor {
+    pub name: String,
+    pub verified: Option<Verified>,
+}
+
+/// Who vouched for a name, in a shared console.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Verified {
+    pub issuer: String,
+    /// The provider's own id of the person, which outlasts a change of name.
+    pub subject: Option<String>,
+    /// Those that gave the right to do it.
+    pub teams: Vec<String>,
+}
+
+impl Actor {
+    pub fn local() -> Self {
+        Actor { name: local_user(), verified: None }
+    }
+
+    pub fn for_teams(&self, teams: Vec<String>) -> Self {
+        let verified = self.verified.clone().map(|it| Verified { teams, ..it });
+        Actor { name: self.name.clone(), verified }
+    }
+
+    pub fn teams(&self) -> &[String] {
+        self.verified.as_ref().map_or(&[], |it| &it.teams)
+    }
+
+    /// Tells people apart, even two of one name.
+    pub fn key(&self) -> &str {
+        self.verified.as_ref().and_then(|it| it.subject.as_deref()).unwrap_or(&self.name)
+    }
+}
+
 /// Lets a rerun on the same machine see at once that a replay was killed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Owner {

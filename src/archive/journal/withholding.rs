@@ -12,7 +12,7 @@ use crate::archive::{Archive, ReadError};
 use crate::parallel;
 use crate::store::Version;
 
-const WITHHELD: &str = "(withheld)";
+pub(super) const WITHHELD: &str = "(withheld)";
 const ERASED: &str = "[erased]";
 /// Copies of acts that 0.1.0 wrote.
 const PACKS: &str = "v1/journal/packs/";
@@ -38,13 +38,22 @@ const HARMLESS_OPTIONS: [&str; 16] = [
 
 /// A selection that says which filters were used, and no value that could come from a payload.
 pub fn withhold(selection: &str) -> String {
+    withhold_unless(selection, |_, _| true)
+}
+
+/// Like [`withhold`], and keeps a harmless value only if `keep` takes its option and its text.
+pub(super) fn withhold_unless(selection: &str, keep: impl Fn(&str, &str) -> bool) -> String {
     static WORD: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#""(?s:[^"\\]|\\.)*"|\S+"#).expect("it is valid"));
     let mut previous = "";
     let words = WORD.find_iter(selection).map(|word| {
         let option = std::mem::replace(&mut previous, word.as_str());
-        let is_value = word.as_str().starts_with('"') && !HARMLESS_OPTIONS.contains(&option);
-        if is_value { WITHHELD } else { word.as_str() }
+        let word = word.as_str();
+        let is_kept = || {
+            HARMLESS_OPTIONS.contains(&option)
+                && keep(option, &serde_json::from_str::<String>(word).unwrap_or_default())
+        };
+        if word.starts_with('"') && !is_kept() { WITHHELD } else { word }
     });
     words.collect_vec().join(" ")
 }

@@ -15,7 +15,7 @@ use super::Outcome;
 use super::search::warn_of_undecodable;
 use super::terminal::{complain, printable, progress_bar, write_json};
 use crate::archive::Archive;
-use crate::archive::journal::local_user;
+use crate::archive::journal::Actor;
 use crate::config::Config;
 use crate::replay::{Monitor, Plan, Replayer, Summary};
 pub use arguments::Arguments;
@@ -94,7 +94,7 @@ pub fn run_watched(
     let (finished, result) = crossbeam_channel::bounded(1);
     std::thread::scope(|scope| {
         let monitor = &monitor;
-        scope.spawn(move || finished.send(replayer.run(plan, &local_user(), monitor)).is_ok());
+        scope.spawn(move || finished.send(replayer.run(plan, &Actor::local(), monitor)).is_ok());
         let mut told: Option<(String, Instant)> = None;
         let mut asked_to_stop = 0;
         let summary = loop {

@@ -123,7 +123,7 @@ impl Review {
                     && self.returned.insert(hit.id, hit.archived_at()).is_none()
                 {
                     let new = Finding { cause: hit.cause.clone(), messages: 0, gave_up: None };
-                    found.entry(key(&hit)).or_insert(new).messages += 1;
+                    found.entry(key(hit)).or_insert(new).messages += 1;
                 }
             })?;
             found.into_values().for_each(take);

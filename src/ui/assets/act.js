@@ -1,6 +1,6 @@
 // One entry of History: what was asked, what came of it, and its messages.
 
-import { get } from './api.js';
+import { get, session } from './api.js';
 import { causeText, causes } from './causes.js';
 import { fill, h } from './dom.js';
 import { PAST_TENSE, capitalised, counted, destination, number } from './format.js';
@@ -67,6 +67,11 @@ export function whyNot(act, tried) {
   return lines.map((line) => h('div', tried ? 'trouble' : '', line));
 }
 
+/** Where people sign in, a name that nobody vouched for says so. @param {Act} act */
+export function actor({ by, verified }) {
+  return [by, session.name && !verified && [' ', badge('unverified', '')]];
+}
+
 /** @param {Act} act */
 export function sentTo({ destinations, selection }) {
   const { queue } = parseSelection(selection);
@@ -87,7 +92,7 @@ export async function causeNames(acts, signal) {
 
 /** @param {Act} act @param {CauseNames} names */
 export function chosen(act, names) {
-  const { ids, signatures, others } = parseSelection(act.selection);
+  const { ids, signatures, others, isWhole } = parseSelection(act.selection);
   const cause = (/** @type {string} */ signature) => {
     const line = h('div', 'cause', `Signature ${signature}`);
     void names.then(
@@ -100,7 +105,7 @@ export function chosen(act, names) {
     ids > 0 && h('div', '', counted(ids, 'chosen message')),
     terms(others),
   ];
-  return all.some(Boolean) ? all : [h('div', '', 'Every message')];
+  return all.some(Boolean) ? all : [h('div', '', isWhole ? 'Every message' : 'Some messages')];
 }
 
 /** @param {Act} act */
@@ -138,7 +143,7 @@ export function entry(act, signal) {
     ['to', some(sentTo(act))],
     ['rate', act.kind === 'replay' && rate(act)],
     ['note', act.note],
-    ['by', act.by],
+    ['by', actor(act)],
     ['began (UTC)', when(act.at)],
     ['id', h('span', 'mono', act.id)],
   ]);

@@ -18,6 +18,7 @@ import { changed } from './place.js';
 import { dismissalPlan, replayPlan } from './plan.js';
 import { announce, banner, historyLink } from './results.js';
 import { terms } from './selection.js';
+import { may, onlySomeTeams } from './teams.js';
 
 /** @import { Action, Choices, Dismissal, Plan, ReplayRequest } from './types.js' */
 /** @typedef {{filter: URLSearchParams, what: string}} Scope */
@@ -43,7 +44,7 @@ function earlierChoices(filter) {
 }
 
 /**
- * None in a read-only console.
+ * Only for what this person may do.
  * @param {(Action | false)[]} actions
  * @param {() => Scope} scope
  * @param {{suffix?: string, owner?: string}} naming `owner` tells the buttons of rows apart.
@@ -59,7 +60,12 @@ export function actionButtons(actions, scope, { suffix = '', owner = 'page' } = 
       },
       `${capitalised(action)}${suffix}…`,
     );
-  return session.allow_replay ? actions.flatMap((action) => (action ? [button(action)] : [])) : [];
+  return actions.flatMap((action) => (action && may(rightTo(action)) ? [button(action)] : []));
+}
+
+/** @param {Action} action */
+function rightTo(action) {
+  return action === 'reopen' ? 'dismiss' : action;
 }
 
 /** @param {Action} action @param {Scope} scope @param {Choices} earlier */
@@ -101,6 +107,7 @@ export function begin(
     fill(
       outcome,
       h('h3', '', 'The plan'),
+      onlySomeTeams(rightTo(action)),
       replay && replayPlan(replay, refusals),
       dismissal && dismissalPlan(dismissal, action),
     );

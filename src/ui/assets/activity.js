@@ -1,4 +1,4 @@
-// Keeps this tab up to date with what any tab does: the latest replay, and the states it changes.
+// Keeps this tab up to date with what any tab does: the replays, and the states they change.
 
 import { ApiError, get, session } from './api.js';
 import { refresh } from './place.js';
@@ -9,8 +9,8 @@ import { ReplayView } from './progress.js';
 const BUSY_POLL_MS = 400;
 const IDLE_POLL_MS = 1500;
 
-/** @type {ReplayView | null} */
-let replay = null;
+/** By ticket. @type {Map<string, ReplayView>} */
+const replays = new Map();
 /** The server's count of changes when the page was last read. @type {number | undefined} */
 let changesShown;
 let timer = 0;
@@ -23,10 +23,10 @@ export async function watchActivity() {
   const mine = ++round;
   try {
     /** @type {Activity} */
-    const { changes, replay: ticket } = await get('activity');
+    const { changes, replays: tickets } = await get('activity');
     if (mine !== round) return;
-    const view = follow(ticket);
-    if (view && !view.hasEnded)
+    follow(tickets);
+    for (const view of running())
       view.update(await get('progress', new URLSearchParams({ ticket: view.ticket })));
     changesShown ??= changes;
     // A tab that nobody looks at makes no searches.
@@ -36,28 +36,35 @@ export async function watchActivity() {
     }
   } catch (error) {
     // The console was started again, with another token.
-    if (error instanceof ApiError && error.status === 401) follow(null);
-    else replay?.complain(error);
+    if (error instanceof ApiError && error.field?.[0] === 'token') follow([]);
+    else for (const view of running()) view.complain(error);
   }
   if (mine === round && session.environment)
-    timer = setTimeout(watchActivity, replay && !replay.hasEnded ? BUSY_POLL_MS : IDLE_POLL_MS);
+    timer = setTimeout(watchActivity, running().length ? BUSY_POLL_MS : IDLE_POLL_MS);
 }
 
-/** @param {string | null} ticket */
-function follow(ticket) {
-  if (ticket !== (replay?.ticket ?? null)) {
-    replay?.abandon();
-    replay = ticket ? new ReplayView(ticket) : null;
+function running() {
+  return [...replays.values()].filter((view) => !view.hasEnded);
+}
+
+/** @param {string[]} tickets */
+function follow(tickets) {
+  for (const [ticket, view] of replays) {
+    if (tickets.includes(ticket)) continue;
+    view.abandon();
+    replays.delete(ticket);
   }
-  return replay;
+  for (const ticket of tickets)
+    if (!replays.has(ticket)) replays.set(ticket, new ReplayView(ticket));
 }
 
 addEventListener('started', (event) => {
   const { ticket, isWatched } = /** @type {CustomEvent} */ (event).detail;
   // A round may have come first, and seen it end.
-  replay?.remove();
-  replay = Object.assign(new ReplayView(ticket), { isOurs: true });
-  if (isWatched) replay.openDialog();
+  replays.get(ticket)?.remove();
+  const view = Object.assign(new ReplayView(ticket), { isOurs: true });
+  replays.set(ticket, view);
+  if (isWatched) view.openDialog();
   void watchActivity();
 });
 addEventListener('completed', watchActivity);

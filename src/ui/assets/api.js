@@ -12,7 +12,7 @@ export class ApiError extends Error {
 }
 
 /** @type {Session} */
-export const session = { environment: '', archive: '', allow_replay: false };
+export const session = { environment: '', archive: '', may: [], name: null, teams: [] };
 
 /** @param {string} text The printed link, or only its token. */
 export function adoptToken(text) {
@@ -23,13 +23,22 @@ export function adoptToken(text) {
 
 /** @param {string} url @param {RequestInit} options */
 async function send(url, options) {
-  const headers = { Authorization: `Bearer ${localStorage.getItem('token')}` };
-  const response = await fetch(url, { ...options, headers }).catch(() => {
+  const token = localStorage.getItem('token');
+  const headers = {
+    // A sign-in proxy then answers 401, and no other site can add the second.
+    Accept: 'application/json',
+    'X-Requested-With': 'dlq-sink',
+    ...(token && !session.name && { Authorization: `Bearer ${token}` }),
+  };
+  const response = await fetch(url, { ...options, headers, redirect: 'manual' }).catch(() => {
     throw new ApiError(0, 'The console does not answer. Is “dlq-sink ui” still running?');
   });
   if (response.ok) return response;
-  const { error, field } = await response.json().catch(brokeOff);
-  throw new ApiError(response.status, error, field);
+  // Only a proxy redirects, to its sign-in page, or answers without a reason.
+  const status = response.type === 'opaqueredirect' ? 401 : response.status;
+  const { error, field } = await response.json().catch(() => ({}));
+  const byProxy = status === 401 ? 'Your session has ended.' : `The proxy answered ${status}.`;
+  throw new ApiError(status, error ?? byProxy, field);
 }
 
 /** @returns {never} */
@@ -42,12 +51,12 @@ async function ask(call, options) {
   return (await send(`/api/${call}`, options)).json().catch(brokeOff);
 }
 
-/** A message's body, whole or not at all. @param {string} url */
-export async function getBody(url) {
+/** A message's body, whole or not at all. @param {string} id */
+export async function getBody(id) {
   const cut = () => {
     throw new ApiError(0, 'It broke off: the store failed, or the stored body is damaged.');
   };
-  const response = await send(url, {}).catch((error) =>
+  const response = await send(`/api/download?id=${id}`, {}).catch((error) =>
     error.status ? Promise.reject(error) : cut(),
   );
   return response.blob().catch(cut);

@@ -17,9 +17,9 @@ const FORMATS = [
 const SAVE_PATIENCE_MS = 60_000;
 
 /** @param {Message} message */
-export function bodyCard({ body, detail, download }) {
+export function bodyCard({ body, detail }) {
   const trouble = h('div');
-  const save = downloadButton(download, detail, trouble);
+  const save = downloadButton(detail, trouble);
   if (!body) return card('Body', null, h('p', 'muted pad', 'It could not be read.'));
   if (!detail.size) return card('Body', null, h('p', 'muted pad', 'It is empty.'));
   const text = h('pre', { class: 'block', tabindex: 0, id: 'body' });
@@ -51,16 +51,16 @@ export function bodyCard({ body, detail, download }) {
 
 /**
  * The page fetches the body itself, because a plain link would fail without a word.
- * @param {string} url @param {Message['detail']} detail @param {HTMLElement} trouble
+ * @param {Message['detail']} detail @param {HTMLElement} trouble
  */
-function downloadButton(url, detail, trouble) {
+function downloadButton(detail, trouble) {
   const label = `Download ${size(detail.size)}`;
   const button = h('button', '', label);
   button.addEventListener('click', async () => {
     fill(trouble);
     fill(button, 'Downloading…').disabled = true;
     try {
-      const href = URL.createObjectURL(await getBody(url));
+      const href = URL.createObjectURL(await getBody(detail.id));
       h('a', { href, download: `${detail.id}.bin` }).click();
       setTimeout(() => URL.revokeObjectURL(href), SAVE_PATIENCE_MS);
     } catch (error) {

@@ -1,13 +1,15 @@
 // The failure groups of a report, and what the messages of one have in common.
 
+import { get } from './api.js';
 import { h } from './dom.js';
+import { may } from './teams.js';
 import { counted, number } from './format.js';
-import { age, badge, card, table } from './parts.js';
+import { age, badge, card, eventually, table } from './parts.js';
 import { changed, currentFilter, filtered, messageHref } from './place.js';
 import { actionButtons } from './actions.js';
 import { colour, sparkline } from './timeline.js';
 
-/** @import { Group, Report } from './types.js' */
+/** @import { Group, Report, Visit } from './types.js' */
 
 /** A cause, with its package and its masks toned down. @param {string} cause */
 export function causeText(cause) {
@@ -105,6 +107,31 @@ function row(group, rank) {
   );
 }
 
+/** @param {URLSearchParams} filter */
+export function namesOneCause(filter) {
+  return filter.getAll('signature').flatMap((it) => it.split(',')).length === 1;
+}
+
+/** The last report, so that turning a page does not sample again. @type {[string, Report] | null} */
+let lastReport = null;
+
+/** For the cause that the filter names. Without the right to read, only the cause itself. @param {Visit} visit */
+export function commonCard({ signal, fresh }) {
+  const filter = currentFilter();
+  const ask = async () => {
+    if (fresh || lastReport?.[0] !== String(filter))
+      lastReport = [String(filter), await get(may('read') ? 'common' : 'report', filter, signal)];
+    const [group] = lastReport[1].groups;
+    return inCommon(lastReport[1]) ?? (group && card('Cause', null, h('div', 'pad', named(group))));
+  };
+  return eventually('Looking for what they have in common…', ask());
+}
+
+/** @param {Group} group */
+function named(group) {
+  return [h('p', 'cause', causeText(group.cause)), h('p', 'muted', whereItDied(group))];
+}
+
 /** @param {Report} report */
 export function inCommon({ common, groups: [group] }) {
   if (!common || !group) return null;
@@ -121,8 +148,7 @@ export function inCommon({ common, groups: [group] }) {
     h(
       'div',
       'pad',
-      h('p', 'cause', causeText(group.cause)),
-      h('p', 'muted', whereItDied(group)),
+      named(group),
       findings.length ? h('ul', 'findings', findings) : h('p', 'muted', 'Nothing stands out.'),
     ),
   );

@@ -1,12 +1,13 @@
 // The filter bar. The server checks the filters with the code that the command line uses.
 
-import { ApiError, get } from './api.js';
+import { ApiError, get, session } from './api.js';
 import { byId, h } from './dom.js';
 import {
   copyButton,
   empty,
   eventually,
   explain,
+  lockIfRefused,
   markMistake,
   notice,
   textBox,
@@ -14,6 +15,7 @@ import {
 } from './parts.js';
 import { changed, currentFilter, filtered, go, href } from './place.js';
 import { FIELDS, term } from './selection.js';
+import { CONTENT_FILTERS, may, onlySomeTeams } from './teams.js';
 
 /** @import { Child } from './dom.js' */
 
@@ -56,7 +58,9 @@ export function filterBar() {
     value: filter.get('text'),
     'data-key': '/',
     'aria-label': 'Search',
-    placeholder: 'Search messages, or paste an id or a signature',
+    placeholder: may('read')
+      ? 'Search messages, or paste an id or a signature'
+      : 'Paste an archive id or a signature',
     autocomplete: 'off',
     spellcheck: 'false',
   });
@@ -109,8 +113,7 @@ async function search(form, signal) {
     if (form.isConnected) go(href(isLookUp ? '/messages' : location.pathname, query));
   } catch (error) {
     if (signal.aborted || !form.isConnected) return;
-    if (error instanceof ApiError && error.status === 401) dispatchEvent(new Event('locked'));
-    else if (!showMistake(error))
+    if (!lockIfRefused(error) && !showMistake(error))
       form.append(h('p', { class: 'mistake', role: 'alert' }, explain(error)));
   }
 }
@@ -132,10 +135,11 @@ function showMistake(error) {
 export function withFilter(signal, draw) {
   const accept = (/** @type {string} */ query) => {
     pinned = query;
-    return draw();
+    const testsContents = CONTENT_FILTERS.some((name) => currentFilter().get(name));
+    return [testsContents && onlySomeTeams('read'), ...draw()];
   };
   const refuse = (/** @type {unknown} */ error) => {
-    if (!(error instanceof ApiError && error.field)) throw error;
+    if (!(error instanceof ApiError && error.field) || error.status === 401) throw error;
     return showMistake(error)
       ? empty('A filter cannot be used', 'Correct the box that is marked above.')
       : notice('bad', `The link’s “${error.field[0]}” cannot be used: ${error.message}.`);
@@ -167,9 +171,14 @@ function choice(label, options, current) {
 
 /** A filter that is given twice gets two boxes. @param {URLSearchParams} filter */
 function fields(filter) {
+  const unused = (/** @type {string} */ name) =>
+    may('read') || !CONTENT_FILTERS.includes(name) ? [''] : [];
   const boxes = Object.entries(FIELDS).flatMap(([name, words]) =>
-    (filter.has(name) ? filter.getAll(name) : ['']).map((value) => textBox(name, value, words)),
+    (filter.has(name) ? filter.getAll(name) : unused(name)).map((value) =>
+      textBox(name, value, words),
+    ),
   );
+  if (!may('read')) return boxes;
   const add = h('button', { type: 'button' }, 'Add a header');
   add.addEventListener('click', () => {
     const box = textBox('header', '', FIELDS.header ?? ['', '']);
@@ -219,7 +228,7 @@ export function nothingFound(unreadable) {
         '.',
       )
     : empty(
-        'The archive is empty',
+        session.name ? 'Your teams’ queues have no dead letters' : 'The archive is empty',
         'Dead letters appear here once ',
         h('code', '', 'dlq-sink run'),
         ' has drained them.',

@@ -1,25 +1,35 @@
 // Past replays and dismissals, from the journal: also those made on the command line.
 
-import { cameBack, causeNames, chosen, entry, outcome, sentTo, tally, whyNot } from './act.js';
+import {
+  actor,
+  cameBack,
+  causeNames,
+  chosen,
+  entry,
+  outcome,
+  sentTo,
+  tally,
+  whyNot,
+} from './act.js';
 import { get } from './api.js';
 import { h } from './dom.js';
 import { number } from './format.js';
 import { card, empty, eventually, incomplete, markMistake, table, textBox, when } from './parts.js';
-import { HISTORY_FILTERS, changed, filtered, go, href } from './place.js';
+import { HISTORY_FILTERS, changed, go, href } from './place.js';
 import { parseSelection } from './selection.js';
 
 /** @import { CauseNames } from './act.js' */
 /** @import { Act, Journal, Visit } from './types.js' */
 
 /** With `act` in the URL, that one entry. @param {Visit} visit */
-export function pastActions({ signal }) {
+export function pastActions({ signal, fresh }) {
   const here = new URLSearchParams(location.search);
   const id = here.get('act');
   const asked = id
     ? [['act', id]]
     : [...here].filter(([name]) => Object.hasOwn(HISTORY_FILTERS, name));
   /** @type {Promise<Journal>} */
-  const journal = get('history', new URLSearchParams(asked), signal);
+  const journal = get('history', new URLSearchParams([...asked, ['fresh', String(fresh)]]), signal);
   const form = filters(here);
   const content = journal.then(
     ({ total, acts, unreadable }) => {
@@ -31,7 +41,7 @@ export function pastActions({ signal }) {
   );
   const back = h(
     'a',
-    { href: filtered('/history', { act: null }), 'data-key': 'u', 'data-back': true },
+    { href: href('/history', changed(here, { act: null })), 'data-key': 'u', 'data-back': true },
     '← History',
   );
   return [id ? h('div', 'row', back) : form, eventually('Reading the journal…', content)];
@@ -89,7 +99,11 @@ function list(acts, total, signal) {
 /** @param {Act} act @param {CauseNames} names */
 function row(act, names) {
   const { rate } = parseSelection(act.selection);
-  const link = { href: `/history?act=${act.id}`, 'data-row': true, id: `row-${act.id}` };
+  const link = {
+    href: href('/history', changed(new URLSearchParams(location.search), { act: act.id })),
+    'data-row': true,
+    id: `row-${act.id}`,
+  };
   return h(
     'tr',
     '',
@@ -105,6 +119,6 @@ function row(act, names) {
       act.note && h('q', '', act.note),
     ),
     h('td', 'to', sentTo(act), rate && h('div', 'muted', `at most ${rate} a second`)),
-    h('td', 'by muted', act.by),
+    h('td', 'by muted', actor(act)),
   );
 }

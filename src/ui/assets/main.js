@@ -12,6 +12,7 @@ import { overview } from './overview.js';
 import { empty, explain, markMistake, notice } from './parts.js';
 import { filtered, go, refresh } from './place.js';
 import { keepPosition, noteFocus } from './position.js';
+import { showPerson, signedOut } from './teams.js';
 
 /** @import { Child } from './dom.js' */
 /** @import { Move } from './place.js' */
@@ -56,10 +57,11 @@ function render(move, fresh = false) {
   });
 }
 
-/** @param {boolean} isWrong Whether a token was just given. */
-function showLocked(isWrong) {
+/** @param {ApiError} refusal @param {boolean} isWrong Whether a token was just given. */
+function showLocked(refusal, isWrong) {
   session.environment = '';
   fill(byId('filters'));
+  if (refusal.field?.[0] !== 'token') return void fill(view, signedOut(explain(refusal)));
   const link = h('input', {
     type: 'password',
     name: 'token',
@@ -96,13 +98,14 @@ async function start(onRefusal) {
   try {
     Object.assign(session, await get('session'));
   } catch (error) {
-    if (error instanceof ApiError && error.status === 401) (onRefusal ?? showLocked)(hasToken);
+    if (error instanceof ApiError && error.status === 401)
+      (onRefusal ?? showLocked)(error, hasToken);
     else fill(view, notice('bad', explain(error)));
     return;
   }
   fill(byId('environment'), session.environment).hidden = false;
   fill(byId('archive'), session.archive);
-  byId('read-only').hidden = session.allow_replay;
+  showPerson();
   await watchActivity();
   render('link');
 }
@@ -137,7 +140,7 @@ function applyTheme() {
 addEventListener('popstate', () => (location.hash ? start() : render('back')));
 addEventListener('navigated', (event) => render(/** @type {CustomEvent} */ (event).detail));
 addEventListener('stale', () => render('stay', true));
-addEventListener('locked', () => showLocked(false));
+addEventListener('locked', (event) => showLocked(/** @type {CustomEvent} */ (event).detail, false));
 addEventListener('click', onClick);
 addEventListener('keydown', onKey);
 byId('refresh').addEventListener('click', refresh);

@@ -4,7 +4,7 @@ import { get } from './api.js';
 import { bodyCard } from './body.js';
 import { causeText } from './causes.js';
 import { h } from './dom.js';
-import { PAST_TENSE, destination } from './format.js';
+import { PAST_TENSE, destination, size } from './format.js';
 import {
   badge,
   card,
@@ -19,12 +19,12 @@ import {
 import { messageHref } from './place.js';
 import { actionButtons } from './actions.js';
 
-/** @import { Detail, Event, Hop, Message, Visit } from './types.js' */
+/** @import { Detail, Event, Hop, Message, Outline, Visit } from './types.js' */
 
 /** @param {Visit} visit */
 export function message({ signal }) {
   const id = location.pathname.slice('/messages/'.length);
-  /** @type {Promise<Message>} */
+  /** @type {Promise<Message | Outline>} */
   const found = get('message', new URLSearchParams({ id }), signal);
   const back = h(
     'a',
@@ -39,18 +39,67 @@ export function message({ signal }) {
       h('span', 'mono muted', id),
       copyButton('Copy id', () => id),
     ),
-    eventually('Reading the message…', found.then(content)),
+    eventually(
+      'Reading the message…',
+      found.then((it) => ('hit' in it ? outline(it) : content(it))),
+    ),
+  ];
+}
+
+/** @param {{id: string, cause: string}} message @param {string | null} state */
+function headline({ id, cause }, state) {
+  const isDismissed = state === 'dismissed';
+  const scope = () => ({
+    filter: new URLSearchParams({ id, state: isDismissed ? 'dismissed' : '' }),
+    what: `Message ${id}`,
+  });
+  return h(
+    'div',
+    'row headline',
+    badge(state ?? 'state unknown'),
+    h('h1', 'cause', causeText(cause)),
+    actionButtons(['replay', isDismissed ? 'reopen' : 'dismiss'], scope),
+  );
+}
+
+/** @param {Event[]} history @param {string | null} state */
+function historyCard(history, state) {
+  const none = h('p', 'muted', state ? 'None so far.' : 'Not known.');
+  return card(
+    'Replays and dismissals',
+    null,
+    h('div', 'pad', history.length ? history.map(event) : none),
+  );
+}
+
+/** @param {Outline} outline */
+function outline({ hit, history, unreadable }) {
+  const known = pairs([
+    ['died (UTC)', when(hit.died_at)],
+    ['origin queue', hit.origin_queue],
+    ['reason', hit.reason],
+    ['DLQ', hit.dlq],
+    ['size', size(hit.size)],
+  ]);
+  return [
+    incomplete(unreadable),
+    headline(hit, hit.state),
+    notice(
+      'warn',
+      'None of your teams may read this message, so its body and headers are left out.',
+    ),
+    h(
+      'div',
+      'columns even',
+      card('Properties', null, h('div', 'pad', known)),
+      historyCard(history, hit.state),
+    ),
   ];
 }
 
 /** @param {Message} message */
 function content(message) {
   const { detail, message_state: status } = message;
-  const isDismissed = status.state === 'dismissed';
-  const scope = () => ({
-    filter: new URLSearchParams({ id: detail.id, state: isDismissed ? 'dismissed' : '' }),
-    what: `Message ${detail.id}`,
-  });
   const trace = detail.stack_trace ?? detail.exception_message;
   const headers = detail.headers.map(({ name, type, value }) =>
     h(
@@ -63,13 +112,7 @@ function content(message) {
   );
   return [
     incomplete(message.unreadable),
-    h(
-      'div',
-      'row headline',
-      badge(status.state ?? 'state unknown'),
-      h('h1', 'cause', causeText(detail.cause)),
-      actionButtons(['replay', isDismissed ? 'reopen' : 'dismiss'], scope),
-    ),
+    headline(detail, status.state),
     detail.caveats.length > 0 && notice('warn', detail.caveats.join(' ')),
     card('Path', null, path(detail)),
     h(
@@ -95,17 +138,7 @@ function content(message) {
           null,
           headers.length ? table(['Name', 'Type', 'Value'], headers) : h('p', 'muted pad', 'None.'),
         ),
-        card(
-          'Replays and dismissals',
-          null,
-          h(
-            'div',
-            'pad',
-            status.history.length
-              ? status.history.map(event)
-              : h('p', 'muted', status.state ? 'None so far.' : 'Not known.'),
-          ),
-        ),
+        historyCard(status.history, status.state),
       ),
     ),
   ];

@@ -1,17 +1,18 @@
 // The list of matching messages, a page at a time.
 
-import { get, session } from './api.js';
-import { causeText, inCommon } from './causes.js';
+import { get } from './api.js';
+import { causeText, commonCard, namesOneCause } from './causes.js';
 import { fill, h } from './dom.js';
 import { nothingFound } from './filters.js';
 import { clock, counted, number, size } from './format.js';
 import { badge, card, empty, eventually, incomplete, table, when } from './parts.js';
 import { changed, currentFilter, href, messageHref, refresh } from './place.js';
 import { actionButtons } from './actions.js';
+import { may, mayAct } from './teams.js';
 
 /** @import { Changes } from './place.js' */
 /** @import { Scope } from './actions.js' */
-/** @import { Hit, Page, Report, Visit } from './types.js' */
+/** @import { Hit, Page, Visit } from './types.js' */
 
 /** Ticks outlast a turn of the page, but not a change of filter. @type {Set<string>} */
 const ticked = new Set();
@@ -38,28 +39,14 @@ export function messages({ signal, fresh }) {
     changed(new URLSearchParams(location.search), { fresh: String(fresh) }),
     signal,
   );
-  const hasOneCause = filter.getAll('signature').flatMap((it) => it.split(',')).length === 1;
+  const hasOneCause = namesOneCause(filter);
   const found = eventually(
     'Searching…',
     page.then((it) => list(it, hasOneCause)),
   );
   if (!hasOneCause) return [found];
   // It arrives after the list, and stands beside it so that no row moves under the pointer.
-  const common = eventually(
-    'Looking for what they have in common…',
-    commonCard(filter, signal, fresh),
-  );
-  return [h('div', 'columns one-cause', found, common)];
-}
-
-/** The last report, so that turning a page does not sample again. @type {[string, Report] | null} */
-let lastReport = null;
-
-/** @param {URLSearchParams} filter @param {AbortSignal} signal @param {boolean} fresh */
-async function commonCard(filter, signal, fresh) {
-  if (fresh || lastReport?.[0] !== String(filter))
-    lastReport = [String(filter), await get('report', filter, signal)];
-  return inCommon(lastReport[1]);
+  return [h('div', 'columns one-cause', found, commonCard({ signal, fresh }))];
 }
 
 /** A link to this list with another page or order. @param {Changes} changes */
@@ -118,11 +105,11 @@ function list(page, hasOneCause) {
     `Died (UTC) ${oldestFirst ? '↑' : '↓'}`,
   );
   const headings = [
-    ...(session.allow_replay ? [all] : []),
+    ...(mayAct() ? [all] : []),
     died,
     'State',
     ...(hasOneCause ? [] : ['Origin queue', 'Reason', 'Cause']),
-    'Message id',
+    ...(may('read') ? ['Message id'] : []),
     '#Size',
   ];
   const rows = page.hits.map((hit, at) => row(hit, boxes[at], hasOneCause));
@@ -147,7 +134,7 @@ function row(hit, box, hasOneCause) {
   return h(
     'tr',
     'single',
-    session.allow_replay && h('td', 'tick', box),
+    mayAct() && h('td', 'tick', box),
     h(
       'td',
       '',
@@ -168,11 +155,12 @@ function row(hit, box, hasOneCause) {
       h('td', 'clip', hit.reason),
       h('td', { class: 'wide clip', title: hit.cause }, causeText(hit.cause)),
     ],
-    h(
-      'td',
-      hasOneCause ? 'mono wide clip' : 'mono clip',
-      hit.message_id ?? h('span', 'muted', 'none'),
-    ),
+    may('read') &&
+      h(
+        'td',
+        hasOneCause ? 'mono wide clip' : 'mono clip',
+        hit.message_id ?? h('span', 'muted', hit.withheld ? 'withheld' : 'none'),
+      ),
     h('td', 'num', size(hit.size)),
   );
 }

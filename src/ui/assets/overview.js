@@ -2,31 +2,36 @@
 
 import { get } from './api.js';
 import { brokerCards } from './broker.js';
-import { causes, inCommon } from './causes.js';
+import { causes, commonCard, inCommon, namesOneCause } from './causes.js';
 import { h } from './dom.js';
 import { nothingFound } from './filters.js';
 import { ago, number } from './format.js';
 import { eventually, incomplete } from './parts.js';
-import { currentFilter, filtered } from './place.js';
+import { changed, currentFilter, filtered } from './place.js';
+import { may } from './teams.js';
 import { timeline } from './timeline.js';
 
 /** @import { Report, Visit } from './types.js' */
 
 /** @param {Visit} visit */
-export function overview({ signal }) {
+export function overview(visit) {
+  const { signal, fresh } = visit;
   /** @type {Promise<Report>} */
-  const report = get('report', currentFilter(), signal);
+  const report = get('report', changed(currentFilter(), { fresh: String(fresh) }), signal);
   return [
     eventually(
       'Reading the archive…',
-      report.then((it) => content(it, signal)),
+      report.then((it) => content(it, visit)),
     ),
   ];
 }
 
-/** @param {Report} report @param {AbortSignal} signal */
-function content(report, signal) {
+/** @param {Report} report @param {Visit} visit */
+function content(report, visit) {
   const found = report.count > 0;
+  // A shared console reads messages for it only when asked, and records that.
+  const common = () =>
+    inCommon(report) ?? (may('read') && namesOneCause(currentFilter()) && commonCard(visit));
   // An empty stretch keeps its timeline, which is the way out of it.
   const hasRange = currentFilter().has('since') || currentFilter().has('until');
   return [
@@ -36,12 +41,8 @@ function content(report, signal) {
     h(
       'div',
       'columns',
-      h(
-        'div',
-        'stack',
-        found ? [causes(report), inCommon(report)] : nothingFound(report.unreadable),
-      ),
-      h('div', 'stack', brokerCards(report, signal)),
+      h('div', 'stack', found ? [causes(report), common()] : nothingFound(report.unreadable)),
+      h('div', 'stack', brokerCards(report, visit.signal)),
     ),
   ];
 }

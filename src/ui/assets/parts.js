@@ -82,6 +82,13 @@ export function explain(error) {
   return capitalised(text.replace(/^--where\b/, 'the “Where” filter'));
 }
 
+/** Whether the token or the sign-in no longer holds. The page then says so. @param {unknown} error */
+export function lockIfRefused(error) {
+  const isRefused = error instanceof ApiError && error.status === 401;
+  if (isRefused) dispatchEvent(new CustomEvent('locked', { detail: error }));
+  return isRefused;
+}
+
 /** @param {string} text */
 export function waiting(text) {
   return h('p', { class: 'waiting muted', role: 'status' }, text);
@@ -95,7 +102,7 @@ export function waiting(text) {
 export function eventually(text, content) {
   const place = h('div', { class: 'stack', 'aria-busy': 'true' }, waiting(text));
   const failure = (/** @type {unknown} */ error) => {
-    if (error instanceof ApiError && error.status === 401) dispatchEvent(new Event('locked'));
+    lockIfRefused(error);
     return notice(
       'bad',
       h('p', '', explain(error)),

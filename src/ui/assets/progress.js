@@ -2,7 +2,7 @@
 // of the tab that started it, and otherwise above every page.
 
 import { begin, rememberUnfinished } from './actions.js';
-import { post } from './api.js';
+import { post, session } from './api.js';
 import { byId, dialogById, fill, h } from './dom.js';
 import { capitalised, number } from './format.js';
 import { closeButton, explain, isInDialog, notice, showDialog } from './parts.js';
@@ -10,8 +10,18 @@ import { announce, banner, details, headline, historyLink, total } from './resul
 
 /** @import { Job, ReplayRequest } from './types.js' */
 
-/** Holds the ticket of the last replay whose result needs no more showing, in any tab. */
-const SEEN = 'seen_replay';
+/** Holds the tickets of the last replays whose results need no more showing, in any tab. */
+const SEEN = 'seen_replays';
+const MAX_SEEN = 100;
+
+function seen() {
+  return localStorage.getItem(SEEN)?.split(' ') ?? [];
+}
+
+/** In a shared console, whose replay it is. @param {Job} job */
+function owner({ by, teams }) {
+  return by && h('span', 'muted', ` (${by}, for ${teams.join(', ')})`);
+}
 
 export class ReplayView {
   hasEnded = false;
@@ -75,15 +85,18 @@ export class ReplayView {
       h('strong', '', number(sent)),
       ` of ${number(planned)} confirmed by the broker`,
       failed > 0 && `, ${number(failed)} refused or unconfirmed`,
+      owner(job),
       remarks.map((remark) => remark && h('div', 'waits', capitalised(remark))),
     );
     this.#cancel.disabled = cancelled;
-    this.#abort.hidden = !cancelled;
+    this.#cancel.hidden = !job.may_cancel;
+    this.#abort.hidden = !cancelled || !job.may_cancel;
     this.#dock();
   }
 
   /** @param {Job} job */
-  #end({ summary, failure, request }) {
+  #end(job) {
+    const { summary, failure, request } = job;
     const text = summary ? headline(summary) : capitalised(failure ?? '');
     const isGood = summary?.complete && summary.sent > 0;
     const tone = isGood
@@ -101,18 +114,24 @@ export class ReplayView {
         [notice(tone, h('strong', '', text)), ...(summary ? details(summary) : [])],
         [historyLink(summary?.act ?? null), restButton(rest, label)],
       );
-    const markSeen = () => localStorage.setItem(SEEN, this.ticket);
-    rememberUnfinished(rest);
+    const markSeen = () =>
+      localStorage.setItem(SEEN, [...seen(), this.ticket].slice(-MAX_SEEN).join(' '));
+    if (!job.by || job.by === session.name) rememberUnfinished(rest);
     if (this.isOurs && summary?.complete) dispatchEvent(new Event('completed'));
     // Once hidden, it must not take the place of whatever is being read or typed.
     const isWatched = isInDialog(this.#panel);
     this.remove();
     if (isWatched) show();
     if (isWatched && summary?.complete) markSeen();
-    if (localStorage.getItem(SEEN) === this.ticket) return;
+    if (seen().includes(this.ticket)) return;
     const title = h('strong', '', summary?.complete ? 'Replay finished. ' : 'Replay incomplete. ');
     const more = h('button', { onclick: show }, 'Details');
-    this.#result = banner(tone, h('span', '', title, text), more, restButton(rest, label));
+    this.#result = banner(
+      tone,
+      h('span', '', title, text, owner(job)),
+      more,
+      restButton(rest, label),
+    );
     this.#result.addEventListener('close', markSeen);
   }
 

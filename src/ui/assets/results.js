@@ -13,6 +13,8 @@ const MAX_NAMED = 6;
 /** In place of the server's advice, which is worded for the command line. @type {Record<string, string>} */
 const ADVICE = {
   no_destination: 'Choose “Another queue” to send them.',
+  not_owned:
+    'Choose “Another queue”, or have that one added to the team’s queues in the configuration.',
   to_dlq: 'Choose “Another queue”, and name the work queue.',
   no_such_destination: 'Declare it, or choose “Another queue”.',
   returned: 'Bind a queue for their routing key, or choose “Another queue”.',

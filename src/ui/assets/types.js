@@ -3,8 +3,10 @@
 /** @typedef {'open' | 'replayed' | 'dismissed'} State */
 /** @typedef {'replay' | 'dismiss' | 'reopen'} Action */
 /** @typedef {{queue?: string, exchange?: string}} Destination */
-/** @typedef {{environment: string, archive: string, allow_replay: boolean}} Session */
-/** @typedef {{changes: number, replay: string | null}} Activity */
+/** @typedef {'read' | 'replay' | 'dismiss'} Right */
+/** @typedef {{name: string, may: Right[], queues: string[]}} Team */
+/** @typedef {{environment: string, archive: string, may: Right[], name: string | null, teams: Team[]}} Session Only a shared console has a name and teams. */
+/** @typedef {{changes: number, replays: string[]}} Activity */
 /** @typedef {{signal: AbortSignal, fresh: boolean}} Visit One showing of one page. */
 
 /**
@@ -75,6 +77,7 @@
  * @property {string} cause
  * @property {State} state
  * @property {number} copies
+ * @property {boolean} [withheld] This person may not read it.
  */
 
 /** @typedef {{total: number, page: number, page_size: number, read_at: string, hits: Hit[], unreadable: string[]}} Page */
@@ -85,9 +88,10 @@
  * @property {[string, string][]} properties
  * @property {{state: State | null, copy_ids: string[], history: Event[]}} message_state
  * @property {Body | null} body
- * @property {string} download
  * @property {string[]} unreadable
  */
+
+/** @typedef {{hit: Hit, history: Event[], unreadable: string[]}} Outline A message that may not be read. */
 
 /**
  * @typedef {object} Detail
@@ -132,6 +136,7 @@
  * @property {number} came_back
  * @property {{signature: string | null, cause: string, messages: number}[]} came_back_as
  * @property {string} by
+ * @property {boolean} verified
  * @property {string} at
  * @property {string} status
  * @property {string} selection
@@ -155,6 +160,6 @@
 /** @typedef {{ticket?: string, replay?: ReplayPlan, refusals?: (string | null)[], dismissal?: Dismissal}} Plan */
 /** @typedef {{verdict: string, causes: {cause: string, sent: number, came_back: number, stopped: string | null}[]}} Canary */
 /** @typedef {{act: string | null, complete: boolean, canary: Canary | null, sent: number, remaining: number, seconds: number, cancelled: boolean, stopped: string | null, failed: NotSent[], skipped: NotSent[], unreadable: string[]}} Summary */
-/** @typedef {{progress: {planned: number, sent: number, failed: number, waiting: string | null, cancelled: boolean}, request: ReplayRequest | null, summary: Summary | null, failure: string | null}} Job */
+/** @typedef {{progress: {planned: number, sent: number, failed: number, waiting: string | null, cancelled: boolean}, by: string, teams: string[], may_cancel: boolean, request: ReplayRequest | null, summary: Summary | null, failure: string | null}} Job */
 
 export {};

@@ -1,4 +1,4 @@
-//! Runs a journey, which is a function in looking.py or acting.py, in a headless browser.
+//! Runs a journey, which is a function in looking.py, acting.py or sharing.py, in a headless browser.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};

@@ -3,34 +3,20 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
+use dlq_sink::ui::ROUTES;
 use rig::wire::Letter;
 use serde_json::json;
 
 use super::{Console, Scene};
 use crate::support::{Dlq, MIB, bulky, hit, numbered, sink};
 
-const READS: [&str; 11] = [
-    "session",
-    "report",
-    "messages",
-    "message",
-    "broker",
-    "history",
-    "progress",
-    "activity",
-    "interpret",
-    "pin",
-    "causes",
-];
-const CHANGES: [&str; 3] = ["plan", "confirm", "cancel"];
-
 #[test]
 fn it_listens_on_loopback_and_every_call_needs_the_token_of_this_start() {
     let sink = sink();
     assert!(sink.run(&["ui", "--help"]).ok().text().contains("127.0.0.1:9420]"));
     let (console, other) = (Console::with_actions(&sink), Console::with_actions(&sink));
-    let calls = READS.map(|call| (call, "")).into_iter().chain(CHANGES.map(|call| (call, "{}")));
-    for (call, body) in calls {
+    for route in ROUTES {
+        let (call, body) = (route.name, if route.method == "POST" { "{}" } else { "" });
         for headers in
             [&[][..], &[("Authorization", "Bearer ")], &[("Authorization", &other.bearer())]]
         {
@@ -100,7 +86,7 @@ fn an_oversized_request_is_refused_and_the_console_carries_on() {
     endless.write_all(b"GET / HTTP/1.1\r\nPadding: ").unwrap();
     let taken = (0..64).take_while(|_| endless.write_all(&[b'x'; MIB]).is_ok()).count();
     assert!(taken < 64, "a header of any length is read");
-    assert_eq!(console.get("session")["allow_replay"], true);
+    assert_eq!(console.get("session")["may"], json!(["read", "replay", "dismiss"]));
 }
 
 #[test]
@@ -108,8 +94,8 @@ fn it_changes_nothing_without_allow_replay() {
     let scene = Scene::rejecting(&[Letter::new("m", "{}")]);
     let console = Console::start(&scene.sink, &[]);
     let wish = json!({"action": "dismiss", "filter": "", "note": "no"}).to_string();
-    for call in CHANGES {
-        let (status, answer) = console.call(call, &wish);
+    for route in ROUTES.iter().filter(|route| route.method == "POST") {
+        let (status, answer) = console.call(route.name, &wish);
         assert_eq!(status, 403);
         assert!(answer["error"].as_str().unwrap().contains("--allow-replay"));
     }
@@ -127,9 +113,10 @@ fn a_download_is_exact_never_a_page_and_never_whole_when_damaged() {
     let console = Console::start(&sink, &[]);
     let ids = ["page", "m-1"].map(|name| hit(&sink, name)["id"].as_str().unwrap().to_owned());
     let described = ids.clone().map(|id| console.get(&format!("message?id={id}")));
-    let links = described.each_ref().map(|message| message["download"].as_str().unwrap());
+    let links = ids.map(|id| format!("/api/download?id={id}"));
     let download = |link| {
-        let (mut response, mut bytes) = (console.send(link, &[], ""), Vec::new());
+        let token = [("Authorization", &*console.bearer())];
+        let (mut response, mut bytes) = (console.send(link, &token, ""), Vec::new());
         assert_eq!(response.headers()["Content-Type"], "application/octet-stream");
         assert!(response.headers()["Content-Disposition"].as_bytes().starts_with(b"attachment;"));
         response.body_mut().as_reader().read_to_end(&mut bytes).map(|_| bytes)
@@ -139,13 +126,12 @@ fn a_download_is_exact_never_a_page_and_never_whole_when_damaged() {
     }
     let preview = &described[1]["body"];
     assert_eq!([&preview["whole"], &preview["shown_bytes"]], [&json!(false), &json!(65536)]);
-    assert_eq!(console.send(&links[0].replace(&ids[0], &ids[1]), &[], "").status(), 401);
 
     let blob = &sink.files("archive/v1/blobs")[0];
     let mut packed = std::fs::read(blob).unwrap();
     packed[2 * MIB] ^= 1;
     std::fs::write(blob, packed).unwrap();
-    assert!(download(links[1]).is_err());
+    assert!(download(&links[1]).is_err());
 }
 
 #[test]

@@ -5,6 +5,7 @@ import sys
 
 import acting
 import looking
+import sharing
 from playwright.sync_api import expect, sync_playwright
 from steps import DOWNLOADS
 
@@ -31,8 +32,10 @@ def launch(playwright):
 def watch(page, problems):
     """Any script error, breach of the policy, alert or request to another origin fails the journey."""
     refusal = "Failed to load resource"
-    ours = (ORIGIN, f"blob:{ORIGIN}")
-    page.on("pageerror", lambda error: problems.append(error))
+    ours = (ORIGIN, f"blob:{ORIGIN}", json.loads(FACTS).get("provider", ORIGIN))
+    # Firefox reports it when another site asks, and is rightly kept from the answer.
+    blocked = "Cross-Origin-Resource-Policy"
+    page.on("pageerror", lambda error: blocked in error.message or problems.append(error))
     page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
     page.on(
         "console",
@@ -52,6 +55,6 @@ with sync_playwright() as playwright:
     first = context.new_page()
     first.goto(LINK)
     try:
-        (vars(looking) | vars(acting))[JOURNEY](first, **json.loads(FACTS))
+        (vars(looking) | vars(acting) | vars(sharing))[JOURNEY](first, **json.loads(FACTS))
     finally:
         assert not found, found

@@ -6,6 +6,7 @@ mod browser;
 mod guards;
 mod history;
 mod looking;
+pub mod shared;
 
 use rig::wire::{Field, Letter};
 use rig::{Broker, Daemon, Mode, ObjectStore, Proxy, Sink};
@@ -19,6 +20,7 @@ struct Console {
     link: String,
     /// `http://127.0.0.1:port`
     origin: String,
+    /// Empty for a shared console.
     token: String,
 }
 
@@ -29,7 +31,7 @@ impl Console {
         daemon.wait_for_log("Ctrl-C");
         let log = daemon.log();
         let link = log.split_whitespace().find(|word| word.starts_with("http://")).unwrap();
-        let (origin, token) = link.split_once("/#token=").unwrap();
+        let (origin, token) = link.split_once("/#token=").unwrap_or((link, ""));
         Console { daemon, link: link.into(), origin: origin.into(), token: token.into() }
     }
 

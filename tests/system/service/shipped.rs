@@ -193,13 +193,7 @@ fn each_iam_policy_covers_the_requests_of_its_job_and_only_the_eraser_may_delete
     let sink = vhost.plain_sink(&["a.dlq"]).in_s3(store.port);
     let jobs: [(&str, &[&[&str]]); 5] = [
         ("daemon", &[&["check"], &["run", "--until-empty"], &["index"]]),
-        (
-            "console",
-            &[
-                &["replay", "--message-id=m-2", "--yes"],
-                &["dismiss", "--message-id=m-3", "--note=x", "--yes"],
-            ],
-        ),
+        ("console", &[]),
         (
             "replayer",
             &[
@@ -207,7 +201,7 @@ fn each_iam_policy_covers_the_requests_of_its_job_and_only_the_eraser_may_delete
                 &["dismiss", "--dlq=a.dlq", "--note=x", "--yes"],
             ],
         ),
-        ("reader", &[&["search", "card"], &["report"], &["verify"]]),
+        ("reader", &[&["search", "card"], &["report"], &["verify"], &["audit"]]),
         ("eraser", &[&["erase", "--message-id=m-1", "--note=x", "--yes"]]),
     ];
     for (job, commands) in jobs {
@@ -243,6 +237,9 @@ fn each_iam_policy_covers_the_requests_of_its_job_and_only_the_eraser_may_delete
         });
         let before = store.requests().len();
         commands.iter().for_each(|command| drop(sink.run(command).ok()));
+        if job == "console" {
+            crate::console::shared::use_every_right(&sink, "m-2", "m-3");
+        }
         assert!(store.requests().len() > before);
         assert_eq!(denied.try_iter().collect::<Vec<_>>(), [""; 0], "{job}");
     }

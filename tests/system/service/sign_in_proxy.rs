@@ -69,7 +69,7 @@ fn the_id_token_replaces_the_clients_own_and_no_search_is_logged() {
 #[test]
 fn without_a_session_the_api_answers_401_and_nothing_is_passed_on() {
     let scene = Scene::new();
-    for (path, status) in [("/api/overview", 401), ("/download?id=1", 401), ("/", 403)] {
+    for (path, status) in [("/api/overview", 401), ("/api/download?id=1", 401), ("/", 403)] {
         assert_eq!(scene.get(path, &[("Authorization", "Bearer mine")]).status(), status, "{path}");
     }
     assert!(scene.upstream.requests().is_empty());
