@@ -117,6 +117,10 @@ impl Access {
         self.0.as_ref().is_none_or(|it| it.readers.iter().any(|team| team.owns(vhost, queue)))
     }
 
+    pub fn reads_everything(&self) -> bool {
+        self.0.as_ref().is_none_or(|it| it.readers.iter().any(|team| team.owns_everything()))
+    }
+
     pub fn reads_all<'a>(&self, dlqs: impl IntoIterator<Item = &'a Dlq>) -> bool {
         dlqs.into_iter().all(|it| self.reads(&it.vhost, &it.dlq))
     }

@@ -46,10 +46,11 @@ pub fn execute(config: &Config, arguments: &Arguments) -> anyhow::Result<Outcome
     let (mut out, mut listed) = (BufWriter::new(io::stdout().lock()), 0);
     let unreadable = audit::for_each(&archive, &filter, &arguments.dlq, |entry| {
         listed += 1;
-        Ok(match arguments.json {
+        match arguments.json {
             true => write_json(&mut out, &entry)?,
             false => writeln!(out, "{}", printable(&describe(&entry)))?,
-        })
+        }
+        Ok(())
     })?;
     out.flush()?;
     unreadable.iter().for_each(complain);

@@ -23,7 +23,7 @@ use crate::archive::journal::Journal;
 use crate::archive::record::Record;
 use crate::message::signature::Signature;
 use crate::replay::Linker;
-use crate::search::{Filter, Hit, Moment, Search};
+use crate::search::{CauseMemo, Filter, Hit, Moment, Search};
 use common::{Common, Sample};
 pub use field::Field;
 use tally::{MAX_GROUPS, Tally};
@@ -121,15 +121,21 @@ struct Beginnings {
     new_since: Timestamp,
     /// How many messages died before `new_since`.
     earlier_count: u64,
+    /// A death that is noted already. A later one of that cause changes nothing.
+    noted: CauseMemo<Timestamp>,
 }
 
 impl Beginnings {
     fn new(new_since: Timestamp) -> Self {
-        Beginnings { first_deaths: HashMap::default(), new_since, earlier_count: 0 }
+        let (first_deaths, noted) = Default::default();
+        Beginnings { first_deaths, new_since, earlier_count: 0, noted }
     }
 
     fn add(&mut self, hit: &Hit) {
-        self.note(hit.cause.signature, hit.died_at);
+        if self.noted.get(&hit.cause).is_none_or(|noted| hit.died_at < noted) {
+            self.note(hit.cause.signature, hit.died_at);
+            self.noted.insert(&hit.cause, hit.died_at);
+        }
         self.earlier_count += u64::from(hit.died_at < self.new_since);
     }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use itertools::Itertools;
 use jiff::Timestamp;
 
 use super::common::masked;
@@ -16,7 +17,7 @@ use crate::archive::journal::State;
 use crate::archive::record::{QueueLabels, Record};
 use crate::message::body::{self, DecodeError};
 use crate::message::signature::Signature;
-use crate::search::{Cause, Hit};
+use crate::search::{Cause, CauseMemo, Hit};
 
 /// For `--group-by`: grouping by something unique to each message would tell nobody anything.
 pub const MAX_GROUPS: usize = 100_000;
@@ -31,18 +32,20 @@ enum Key {
 struct Counted {
     cause: Arc<Cause>,
     /// In seconds. The buckets are not known until the last message is.
-    deaths: Vec<i64>,
+    deaths: Vec<u32>,
     first: Timestamp,
     newest: (Timestamp, RecordId),
     dismissed: u64,
     repeat_deaths: u64,
-    /// In order of name.
     dlqs: Vec<DlqCount>,
 }
 
 pub struct Tally<'a> {
     fields: &'a [Field],
-    groups: HashMap<Key, Counted>,
+    groups: Vec<Counted>,
+    positions: HashMap<Key, usize>,
+    /// When grouping by cause: the position of the group, and of the DLQ in it.
+    recent: CauseMemo<(usize, usize)>,
     pub overflowed: bool,
     pub undecodable: u64,
 }
@@ -50,10 +53,28 @@ pub struct Tally<'a> {
 impl<'a> Tally<'a> {
     /// Without `fields` it groups by signature.
     pub fn new(fields: &'a [Field]) -> Self {
-        Tally { fields, groups: HashMap::default(), overflowed: false, undecodable: 0 }
+        let (groups, positions, recent) = Default::default();
+        Tally { fields, groups, positions, recent, overflowed: false, undecodable: 0 }
     }
 
     pub fn add(&mut self, hit: &Hit, record: Option<&Record>, is_repeat: bool) {
+        let Some((group, dlq)) = self.recent.get(&hit.cause).or_else(|| self.find(hit, record))
+        else {
+            self.overflowed = true;
+            return;
+        };
+        let group = &mut self.groups[group];
+        group.deaths.push(hit.died_at.as_second().clamp(0, u32::MAX.into()) as u32);
+        group.dismissed += u64::from(hit.state == State::Dismissed);
+        group.repeat_deaths += u64::from(is_repeat);
+        group.first = group.first.min(hit.died_at);
+        group.newest = group.newest.max((hit.died_at, hit.id));
+        group.dlqs[dlq].count += 1;
+        group.dlqs[dlq].open += u64::from(hit.state == State::Open);
+    }
+
+    /// Adds the group and its DLQ if they are new. `None` if there is no room.
+    fn find(&mut self, hit: &Hit, record: Option<&Record>) -> Option<(usize, usize)> {
         let with_body = record.filter(|_| self.fields.iter().any(Field::needs_body));
         let body = with_body.map_or(Ok(None), |record| body::json(&record.message));
         self.undecodable += u64::from(body == Err(DecodeError::Broken));
@@ -66,51 +87,48 @@ impl<'a> Tally<'a> {
             ),
         };
         let is_full = !self.fields.is_empty() && self.groups.len() == MAX_GROUPS;
-        if is_full && !self.groups.contains_key(&key) {
-            self.overflowed = true;
-            return;
+        if is_full && !self.positions.contains_key(&key) {
+            return None;
         }
-        let place = &hit.cause.place;
-        let open = u64::from(hit.state == State::Open);
-        let group = self.groups.entry(key).or_insert_with(|| Counted {
-            cause: hit.cause.clone(),
-            deaths: Vec::new(),
-            first: hit.died_at,
-            newest: (hit.died_at, hit.id),
-            dismissed: 0,
-            repeat_deaths: 0,
-            dlqs: Vec::new(),
+        let group = *self.positions.entry(key).or_insert_with(|| {
+            self.groups.push(Counted {
+                cause: hit.cause.clone(),
+                deaths: Vec::new(),
+                first: hit.died_at,
+                newest: (hit.died_at, hit.id),
+                dismissed: 0,
+                repeat_deaths: 0,
+                dlqs: Vec::new(),
+            });
+            self.groups.len() - 1
         });
-        group.deaths.push(hit.died_at.as_second());
-
-        group.dismissed += u64::from(hit.state == State::Dismissed);
-        group.repeat_deaths += u64::from(is_repeat);
-        group.first = group.first.min(hit.died_at);
-        group.newest = group.newest.max((hit.died_at, hit.id));
-        let name = (&place.dlq, &place.vhost);
-        let at = group.dlqs.binary_search_by(|it| (&it.dlq, &it.vhost).cmp(&name));
-        let at = at.unwrap_or_else(|at| {
-            group.dlqs.reserve_exact(1);
-            group.dlqs.insert(at, DlqCount::new(&place.vhost, &place.dlq));
-            at
+        let (dlqs, place) = (&mut self.groups[group].dlqs, &hit.cause.place);
+        // Hits come a few queues at a time, so it is most likely among the last.
+        let dlq = dlqs.iter().rposition(|it| it.dlq == place.dlq && it.vhost == place.vhost);
+        let dlq = dlq.unwrap_or_else(|| {
+            dlqs.reserve_exact(1);
+            dlqs.push(DlqCount::new(&place.vhost, &place.dlq));
+            dlqs.len() - 1
         });
-        group.dlqs[at].count += 1;
-        group.dlqs[at].open += open;
+        if self.fields.is_empty() {
+            self.recent.insert(&hit.cause, (group, dlq));
+        }
+        Some((group, dlq))
     }
 
     /// The first death and the last.
     pub fn span(&self) -> Option<(Timestamp, Timestamp)> {
-        let first = self.groups.values().map(|group| group.first).min();
-        first.zip(self.groups.values().map(|group| group.newest.0).max())
+        let first = self.groups.iter().map(|group| group.first).min();
+        first.zip(self.groups.iter().map(|group| group.newest.0).max())
     }
 
     /// Of each group, with its signature.
     pub fn first_deaths(&self) -> impl Iterator<Item = (Option<Signature>, Timestamp)> {
-        self.groups.values().map(|group| (group.cause.signature, group.first))
+        self.groups.iter().map(|group| (group.cause.signature, group.first))
     }
 
     pub fn repeat_deaths(&self) -> u64 {
-        self.groups.values().map(|group| group.repeat_deaths).sum()
+        self.groups.iter().map(|group| group.repeat_deaths).sum()
     }
 
     pub fn len(&self) -> usize {
@@ -120,15 +138,14 @@ impl<'a> Tally<'a> {
     /// Of all groups, for each bucket.
     pub fn counts(&self, timeline: &Timeline) -> Vec<u64> {
         let mut counts = vec![0; timeline.buckets];
-        let deaths = self.groups.values().flat_map(|group| &group.deaths);
-        deaths.for_each(|&second| counts[timeline.bucket_of(second)] += 1);
+        self.groups.iter().for_each(|group| timeline.count(&group.deaths, &mut counts));
         counts
     }
 
     pub fn dlqs(&self) -> BTreeMap<String, DlqCount> {
         let labels = self.labels();
         let mut dlqs = BTreeMap::new();
-        for DlqCount { vhost, dlq, count, open } in self.groups.values().flat_map(|it| &it.dlqs) {
+        for DlqCount { vhost, dlq, count, open } in self.groups.iter().flat_map(|it| &it.dlqs) {
             let total =
                 dlqs.entry(labels.of(vhost, dlq)).or_insert_with(|| DlqCount::new(vhost, dlq));
             total.count += count;
@@ -139,8 +156,8 @@ impl<'a> Tally<'a> {
 
     fn labels(&self) -> QueueLabels {
         let mut labels = QueueLabels::default();
-        for (key, group) in &self.groups {
-            group.dlqs.iter().for_each(|it| labels.add(&it.vhost, &it.dlq));
+        for (key, &group) in &self.positions {
+            self.groups[group].dlqs.iter().for_each(|it| labels.add(&it.vhost, &it.dlq));
             if let Key::Values(values, Some(vhost)) = key {
                 let queues = self.fields.iter().zip(values).filter(|it| it.0.names_a_queue());
                 queues.flat_map(|it| it.1).for_each(|name| labels.add(vhost, name));
@@ -159,14 +176,16 @@ impl<'a> Tally<'a> {
     ) -> Vec<Group> {
         let is_new = |signature| beginnings.map(|all| all.is_new(signature));
         let labels = self.labels();
-        let mut listed = Vec::from_iter(self.groups);
+        let keys = self.positions.into_iter().sorted_unstable_by_key(|it| it.1).map(|it| it.0);
+        let mut listed = Vec::from_iter(keys.zip(self.groups));
         listed.sort_unstable_by_key(|(_, it)| (Reverse(it.deaths.len()), it.first, it.newest.1));
         let smaller = listed.split_off(limit.min(listed.len())).into_iter();
         listed
             .extend(smaller.filter(|(_, it)| is_new(it.cause.signature) == Some(true)).take(limit));
-        let groups = listed.into_iter().map(|(key, counted)| {
+        let groups = listed.into_iter().map(|(key, mut counted)| {
+            counted.dlqs.sort_unstable_by(|a, b| (&a.dlq, &a.vhost).cmp(&(&b.dlq, &b.vhost)));
             let mut counts = vec![0; timeline.buckets];
-            counted.deaths.iter().for_each(|&second| counts[timeline.bucket_of(second)] += 1);
+            timeline.count(&counted.deaths, &mut counts);
             let (cause, values) = match key {
                 Key::Cause(_) => (Some(&counted.cause), Vec::new()),
                 Key::Values(mut values, vhost) => {

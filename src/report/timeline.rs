@@ -62,6 +62,21 @@ impl Timeline {
         (index.max(0) as usize).min(self.buckets - 1)
     }
 
+    /// Adds each of `seconds` to the count of its bucket.
+    pub fn count(&self, seconds: &[u32], counts: &mut [u64]) {
+        let mut rest = seconds;
+        // Neighbours mostly share a bucket.
+        while let Some(&first) = rest.first() {
+            let bucket = self.bucket_of(first.into());
+            let start = self.start.as_second() + bucket as i64 * self.bucket_seconds;
+            let is_in =
+                |&&second: &&u32| (start..start + self.bucket_seconds).contains(&second.into());
+            let length = 1 + rest[1..].iter().take_while(is_in).count();
+            counts[bucket] += length as u64;
+            rest = &rest[length..];
+        }
+    }
+
     /// Such as `15 min`.
     pub fn bucket_width(&self) -> String {
         let larger = UNITS.iter().rfind(|(unit, ..)| self.bucket_seconds >= *unit);

@@ -121,12 +121,11 @@ impl Criteria {
             && (self.acts.is_empty() || journal.is_in_any(&self.acts, &ids))
     }
 
-    /// All but the cause and the content.
-    pub fn admits_hit(&self, hit: &Hit, message_id: Option<&str>, journal: &Journal) -> bool {
+    /// All but the cause, the message id and the content.
+    pub fn admits_hit(&self, hit: &Hit, journal: &Journal) -> bool {
         let died_at = hit.died_at.as_second();
         self.admits_deaths(died_at, died_at)
             && self.admits_state(|| hit.state)
-            && self.admits_message_id(message_id)
             && (self.archived_since == Timestamp::MIN || hit.archived_at() >= self.archived_since)
             && (self.ids.is_empty() || hit.ids().any(|id| self.ids.contains(&id)))
             && (self.acts.is_empty() || hit.ids().any(|id| journal.is_in_any(&self.acts, &[id])))

@@ -132,7 +132,7 @@ impl<'a> Examiner<'a> {
             findings.hits = self.hits(block, &summary, &verdicts);
             for hit in findings.hits.iter_mut().filter(|_| is_withheld) {
                 let message_id = hit.message_id.take();
-                self.withholder.link(hit, message_id.as_deref());
+                self.withholder.link(hit, || message_id.as_deref());
             }
             Ok(findings)
         })?

@@ -39,13 +39,19 @@ pub struct Hit {
 pub(super) struct Found<'a> {
     pub hit: Cow<'a, Hit>,
     /// That of a borrowed hit, which has none of its own.
-    pub message_id: Option<&'a str>,
+    pub message_id: Option<&'a [u8]>,
 }
 
 impl Found<'_> {
     pub fn into_hit(self) -> Hit {
         let hit = self.hit.into_owned();
-        Hit { message_id: self.message_id.map(Box::from).or(hit.message_id), ..hit }
+        Hit {
+            message_id: self
+                .message_id
+                .map(|id| String::from_utf8_lossy(id).into())
+                .or(hit.message_id),
+            ..hit
+        }
     }
 }
 

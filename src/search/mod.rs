@@ -1,5 +1,6 @@
 //! Selects messages from an archive, each once however many copies it has.
 
+mod cause_memo;
 mod condition;
 mod content;
 mod criteria;
@@ -29,6 +30,7 @@ use crate::archive::journal::{IdSet, Journal};
 use crate::archive::keys::BatchKey;
 use crate::archive::record::Record;
 use crate::archive::{Archive, ReadError};
+pub use cause_memo::CauseMemo;
 use criteria::Criteria;
 pub use criteria::Names;
 pub use filter::{BadFilter, Filter};

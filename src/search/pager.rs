@@ -15,11 +15,12 @@ use crate::archive::{Archive, ReadError};
 const PAGE_HITS: usize = 100;
 /// Like the stride, a multiple of the page.
 const WINDOW_HITS: usize = 10_000;
+/// A shared console keeps a window for each of many people.
+const SHARED_WINDOW_HITS: usize = 1000;
 /// How many hits one scan may hold on its way to a page far ahead.
 const STRIDE_HITS: usize = 200_000;
 const MAX_WINDOWS: usize = 4;
-/// For all the people of a shared console.
-const MAX_SHARED_WINDOWS: usize = 12;
+const MAX_SHARED_WINDOWS: usize = 64;
 /// The first page shows what is there now. Later ones keep to it, so that rows do not shift.
 const FIRST_PAGE_LIFE: SignedDuration = SignedDuration::from_secs(10);
 const LATER_PAGE_LIFE: SignedDuration = SignedDuration::from_mins(10);
@@ -144,10 +145,11 @@ impl Window {
         rank: usize,
     ) -> anyhow::Result<Arc<Self>> {
         let (from, last) = previous.map_or((0, None), |window| (window.end(), window.hits.last()));
-        let limit = (((rank - from) / WINDOW_HITS + 1) * WINDOW_HITS).min(STRIDE_HITS);
+        let length = length(archive.access());
+        let limit = (((rank - from) / length + 1) * length).min(STRIDE_HITS);
         let follows = |hit: &Hit| last.is_none_or(|last| key.order.compare(hit, last).is_gt());
         let mut results = Search::new(archive, &filter)?.list(key.order, limit, follows)?;
-        let passed = (limit - WINDOW_HITS).min(results.hits.len());
+        let passed = (limit - length).min(results.hits.len());
         let mut unreadable = previous.map(|window| window.unreadable.clone()).unwrap_or_default();
         unreadable.extend(results.coverage.unreadable.iter().map(ReadError::to_string));
         Ok(Arc::new(Window {
@@ -171,6 +173,10 @@ impl Window {
     }
 
     fn has_more(&self) -> bool {
-        self.hits.len() == WINDOW_HITS
+        self.hits.len() == length(&self.access)
     }
+}
+
+fn length(access: &Access) -> usize {
+    if access.is_limited() { SHARED_WINDOW_HITS } else { WINDOW_HITS }
 }

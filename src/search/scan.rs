@@ -31,6 +31,8 @@ const BATCH_BUDGET_BYTES: u64 = 12 << 20;
 const HEAD_BUDGET_BYTES: u64 = 2 << 20;
 /// The fewest requests that one queue keeps in flight.
 const QUEUE_READERS: usize = 4;
+/// The most, while a snapshot is taken. Those of several teams can be taken at once.
+const SNAPSHOT_READERS: usize = 8;
 
 type Take<'a> = &'a mut dyn FnMut(Found, Option<&Record>);
 
@@ -104,10 +106,14 @@ fn recall(
     let (mut others, mut coverage) = (Vec::new(), Coverage::default());
     let withholder = Withholder::new(archive.access(), journal);
     let mut for_one = Archive::clone(archive);
-    for_one.readers = (archive.readers / queues.len().max(1)).max(QUEUE_READERS);
+    for_one.readers =
+        (archive.readers / queues.len().max(1)).clamp(QUEUE_READERS, SNAPSHOT_READERS);
     let find = |queue| snapshots.of(&for_one, journal, queue);
     parallel::for_each(queues, archive.readers, find, |queue, snapshot| {
-        let Some(snapshot) = snapshot? else { return Ok(others.push(queue.clone())) };
+        let Some(snapshot) = snapshot? else {
+            others.push(queue.clone());
+            return Ok(());
+        };
         let by = (criteria, journal, &withholder);
         snapshot.table.for_each(by, wanted.newest_first, &mut |found| take(found, None));
         coverage.unreadable.extend(snapshot.unreadable.iter().cloned());

@@ -28,8 +28,8 @@ impl<'a> Withholder<'a> {
     }
 
     /// On SQS the message id may be all that shows a second death, so the hit keeps that link.
-    pub fn link(&self, hit: &mut Hit, message_id: Option<&str>) {
-        let sent_id = message_id.filter(|_| hit.cause.place.source == SourceKind::Sqs);
+    pub fn link<'m>(&self, hit: &mut Hit, message_id: impl FnOnce() -> Option<&'m str>) {
+        let sent_id = (hit.cause.place.source == SourceKind::Sqs).then(message_id).flatten();
         if let Some(&(previous, replays)) = sent_id.and_then(|id| self.by_sent_id.get(id)) {
             hit.links = Some(Box::new(Links { previous: Some(previous), replays, job: None }));
         }

@@ -61,8 +61,9 @@ pub struct Gate {
     calls: Turns,
     /// Each scan takes memory, and a browser abandons them faster than they end.
     scans: Turns,
-    /// In a shared console, the scans that read whole messages wait apart from the others.
-    long_scans: Turns,
+    /// In a shared console, these two read whole messages, and wait apart from the other scans.
+    searches: Turns,
+    plans: Turns,
     snapshots: Arc<Snapshots>,
     survey: Recent<Result<Survey, String>>,
     pager: Pager,
@@ -93,7 +94,8 @@ impl Gate {
             archive,
             calls: Turns::new(usize::MAX, if is_shared { MAX_CALLS_OF_ONE } else { usize::MAX }),
             scans: if is_shared { Turns::new(6, 2) } else { Turns::new(3, 3) },
-            long_scans: Turns::new(4, 1),
+            searches: Turns::new(4, 1),
+            plans: Turns::new(4, 1),
             snapshots: Arc::default(),
             survey: Recent::default(),
             pager: Pager::default(),
@@ -240,7 +242,7 @@ impl Call<'_> {
         let access = if read.is_some() { access.with_contents() } else { access };
         let mut archive = self.archive.with_access(access);
         archive.readers = archive.readers.min(READERS_OF_A_SEARCH);
-        self.in_turn(&self.gate.long_scans, || {
+        self.in_turn(if read.is_some() { &self.gate.searches } else { &self.gate.plans }, || {
             if let Some((kind, filter)) = read {
                 let selection = Some(describe(filter, Vec::new()));
                 self.record(Read { selection, ..self.read(kind, dlqs(&archive, filter)?) })?;

@@ -3,6 +3,8 @@
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use itertools::Itertools;
+
 /// How often a wait looks up to see whether it should go on.
 const TICK: Duration = Duration::from_millis(200);
 
@@ -58,11 +60,10 @@ impl Turns {
     }
 
     fn give_places(&self, Line { tickets, .. }: &mut Line) {
-        for at in 0..tickets.len() {
+        for at in Vec::from_iter(tickets.iter().positions(|it| !it.has_place)) {
             let placed = || tickets.iter().filter(|it| it.has_place);
             let theirs = placed().filter(|it| it.person == tickets[at].person).count();
-            let has_room = placed().count() < self.places && theirs < self.places_of_one;
-            tickets[at].has_place |= has_room;
+            tickets[at].has_place = placed().count() < self.places && theirs < self.places_of_one;
         }
         self.moved.notify_all();
     }

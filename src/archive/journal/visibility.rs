@@ -88,7 +88,8 @@ impl Act {
         let is_whole = access.sees_everything() || is_placed && access.sees_all(dlqs);
         let is_ours = self.verified.as_ref().is_some_and(|it| access.is_in_any(&it.teams));
         // A note can quote a message, but a team may read what it wrote itself.
-        let is_readable = is_whole && (is_ours || access.reads_all(dlqs));
+        let is_readable = access.reads_everything()
+            || is_whole && (is_ours || is_placed && access.reads_all(dlqs));
         if !is_readable {
             self.note = self.note.take().map(|_| WITHHELD.to_owned());
         }

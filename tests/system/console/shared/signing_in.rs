@@ -67,8 +67,7 @@ fn nothing_that_the_provider_has_not_signed_is_believed() {
     let (known, mut stranger) = (issuer.keys.lock().unwrap()[0].clone(), Key::new());
     stranger.id = known.id.clone();
     let with_secret = |id: &str, secret: &[u8]| {
-        let mut header = Header::default();
-        header.kid = Some(id.to_owned());
+        let header = Header { kid: Some(id.to_owned()), ..Header::default() };
         jsonwebtoken::encode(&header, &good, &EncodingKey::from_secret(secret).unwrap()).unwrap()
     };
     for token in [
