@@ -5,7 +5,14 @@ pub fn share_arenas() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     {
         set(libc::M_ARENA_MAX, crate::parallel::cores() as i32 + 1);
-        // Buffers the size of a batch come and go all the time, and fresh pages are slow.
+    }
+    reuse_large_buffers();
+}
+
+/// Where buffers the size of a batch or of a fetch come and go all the time. Fresh pages are slow.
+pub fn reuse_large_buffers() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
         set(libc::M_MMAP_THRESHOLD, 4 << 20);
         set(libc::M_TRIM_THRESHOLD, 16 << 20);
     }

@@ -1,6 +1,7 @@
 //! A gzip writer that spends no effort on what does not compress.
 
 use std::io::{self, Write};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use flate2::{Compress, Compression, Crc, FlushCompress, Status};
 
@@ -14,6 +15,8 @@ const MAX_SKIPPED_BLOCKS: u32 = 64;
 /// The most of a block that `Effort::Quick` may leave.
 const MAX_QUICK_PERCENT: usize = 35;
 
+const MAX_IDLE_DEFLATERS: usize = 4;
+
 /// How hard to try.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Effort {
@@ -25,7 +28,22 @@ pub enum Effort {
 
 impl Effort {
     fn deflate(self) -> Compress {
-        Compress::new(Compression::new(self as u32), false)
+        let idle = self.idle().pop();
+        idle.unwrap_or_else(|| Compress::new(Compression::new(self as u32), false))
+    }
+
+    /// Its state is slow to map afresh, and is an aligned block, which glibc's heap never reuses.
+    fn keep(self, mut deflate: Compress) {
+        deflate.reset();
+        let mut idle = self.idle();
+        if idle.len() < MAX_IDLE_DEFLATERS {
+            idle.push(deflate);
+        }
+    }
+
+    fn idle(self) -> MutexGuard<'static, Vec<Compress>> {
+        static IDLE: [Mutex<Vec<Compress>>; 2] = [const { Mutex::new(Vec::new()) }; 2];
+        IDLE[usize::from(self == Effort::Quick)].lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -60,6 +78,7 @@ impl<W: Write> GzipWriter<W> {
         self.write_block(FlushCompress::Finish)?;
         self.out.write_all(&self.crc.sum().to_le_bytes())?;
         self.out.write_all(&self.crc.amount().to_le_bytes())?;
+        self.effort.keep(self.deflate);
         Ok(self.out)
     }
 
@@ -89,7 +108,7 @@ impl<W: Write> GzipWriter<W> {
         let is_loose = self.packed.len() * 100 > self.block.len() * MAX_QUICK_PERCENT;
         if self.effort == Effort::Quick && is_loose {
             self.effort = Effort::Normal;
-            self.deflate = Effort::Normal.deflate();
+            Effort::Quick.keep(std::mem::replace(&mut self.deflate, Effort::Normal.deflate()));
             return self.deflate_block(flush);
         }
         if self.packed.len() <= self.block.len() / 20 * 19 {
@@ -144,6 +163,21 @@ impl<W: Write> Write for GzipWriter<W> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_deflater_that_is_used_again_refers_to_no_earlier_object() {
+        // `Quick` keeps the first, and gives way to `Normal` on the second.
+        let texts = ["order ".repeat(5000), hex::encode(rig::noise(1, 5000))];
+        for (effort, text, _) in itertools::iproduct!([Effort::Quick, Effort::Normal], &texts, 0..3)
+        {
+            let mut gzip = GzipWriter::new(Vec::new(), effort).unwrap();
+            gzip.write_all(text.as_bytes()).unwrap();
+            let packed = gzip.finish().unwrap();
+            assert!(
+                io::read_to_string(flate2::read::GzDecoder::new(&packed[..])).unwrap() == *text
+            );
+        }
+    }
 
     #[test]
     fn deflate_takes_all_of_its_input_however_little_room_it_is_given() {

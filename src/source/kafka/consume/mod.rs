@@ -71,6 +71,8 @@ impl Consumer {
     }
 
     fn start(&mut self, core: &Core) -> io::Result<()> {
+        // librdkafka allocates a new buffer for each fetch.
+        crate::allocator::reuse_large_buffers();
         let group = self.cluster.config.group.clone();
         let failed = |problem| io::Error::other(format!("kafka.{}: {problem}", self.cluster.name));
         let member: Member =
