@@ -12,9 +12,11 @@ use super::oauth::TokenSource;
 use crate::config::{Config, ConfigError, FIXED_OPTIONS, KafkaConfig};
 
 /// `options` may change these.
-const DEFAULTS: [(&str, &str); 14] = [
+const DEFAULTS: [(&str, &str); 15] = [
     ("client.id", "dlq-sink"),
     ("socket.keepalive.enable", "true"),
+    // A new client waits half of this between its first connections. After a failure it doubles.
+    ("reconnect.backoff.ms", "20"),
     ("reconnect.backoff.max.ms", "2000"),
     // So that a new topic or partition is noticed soon.
     ("topic.metadata.refresh.interval.ms", "10000"),
