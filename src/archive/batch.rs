@@ -121,18 +121,20 @@ fn stream(packed: Vec<u8>, take: impl FnMut(Record)) -> Result<(), String> {
 }
 
 fn read_lines(gzip: &mut Inflater, mut take: impl FnMut(Record)) -> Result<(), String> {
-    const CHUNK_BYTES: u64 = 128 << 10;
-    let mut text = Vec::new();
+    const CHUNK_BYTES: usize = 128 << 10;
+    let (mut text, mut end) = (Vec::new(), 0);
     let mut place = None;
     let mut number = 0;
     loop {
-        let mut searched = text.len();
-        let read = Read::take(&mut *gzip, CHUNK_BYTES).read_to_end(&mut text);
-        if read.map_err(|error| error.to_string())? == 0 {
-            return if text.is_empty() { Ok(()) } else { Err("its last line is cut".to_owned()) };
+        let mut searched = end;
+        // `read_to_end` would ask for a few kilobytes at a time, at which inflate is slow.
+        text.resize(text.len().max(end + CHUNK_BYTES), 0);
+        end += gzip.read(&mut text[end..]).map_err(|error| error.to_string())?;
+        if end == searched {
+            return if end == 0 { Ok(()) } else { Err("its last line is cut".to_owned()) };
         }
         let mut start = 0;
-        while let Some(length) = memchr::memchr(b'\n', &text[searched..]) {
+        while let Some(length) = memchr::memchr(b'\n', &text[searched..end]) {
             number += 1;
             searched += length + 1;
             let record = Record::parse(&mut text[start..searched], place.take())
@@ -141,6 +143,7 @@ fn read_lines(gzip: &mut Inflater, mut take: impl FnMut(Record)) -> Result<(), S
             start = searched;
             take(record);
         }
-        text.drain(..start);
+        text.copy_within(start..end, 0);
+        end -= start;
     }
 }
