@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 
 use bstr::ByteVec;
-use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::message::kafka::{Fields, Position};
@@ -70,11 +69,11 @@ impl<'a> Sqs<Escaped<'a>> {
 
 impl Sqs<&str> {
     fn into_fields(self) -> sqs::Fields {
-        let text = |escaped| unescape(escaped).into_string_lossy();
+        let text = |escaped| unescape(escaped).into_owned().into_string_lossy();
         let attributes = self.attributes.into_iter().map(|it| {
             (
                 text(it.name),
-                sqs::Attribute { data_type: text(it.r#type), value: unescape(it.value) },
+                sqs::Attribute { data_type: text(it.r#type), value: unescape(it.value).into() },
             )
         });
         let system_attributes = (self.system_attributes.into_iter())
@@ -121,13 +120,13 @@ impl Raw<'_, &str> {
         }
         let blob = self.properties_object.map(Cow::into_owned);
         if let Some(sections) = self.amqp10 {
-            return Envelope::Amqp10(amqp10::Envelope::new(unescape(sections), blob));
+            return Envelope::Amqp10(amqp10::Envelope::new(unescape(sections).into(), blob));
         }
         let Some(Kafka { position, key, headers }) = self.kafka else {
             return Envelope::Amqp(amqp::Envelope {
-                exchange: unescape(self.exchange),
-                routing_key: unescape(self.routing_key),
-                properties: unescape(self.properties),
+                exchange: unescape(self.exchange).into(),
+                routing_key: unescape(self.routing_key).into(),
+                properties: unescape(self.properties).into(),
                 properties_object: blob,
             });
         };
@@ -145,15 +144,33 @@ pub struct Escaped<'a>(&'a [u8]);
 
 impl Serialize for Escaped<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b'"').add(b'\\');
-        let mut text = String::with_capacity(self.0.len() * 3 / 2);
-        text.extend(percent_encode(self.0, ESCAPED));
-        serializer.serialize_str(&text)
+        serializer.serialize_str(simdutf8::basic::from_utf8(&escape(self.0)).expect("it is ASCII"))
     }
 }
 
+/// `percent_encode` makes a call for each escape, and cannot borrow what needs none.
+fn escape(bytes: &[u8]) -> Cow<'_, [u8]> {
+    let is_plain = |byte: u8| matches!(byte, b' '..=b'~') & !matches!(byte, b'%' | b'"' | b'\\');
+    // With no early exit, the compiler tests many bytes at once.
+    if bytes.iter().fold(true, |all, &byte| all & is_plain(byte)) {
+        return bytes.into();
+    }
+    let digit = |nibble: u8| b"0123456789ABCDEF"[usize::from(nibble)];
+    let mut text = Vec::with_capacity(bytes.len() * 3);
+    for &byte in bytes {
+        match is_plain(byte) {
+            true => text.push(byte),
+            false => text.extend([b'%', digit(byte >> 4), digit(byte & 15)]),
+        }
+    }
+    text.into()
+}
+
 /// `percent_decode` makes a call for each byte, which took an eighth of a search without an index.
-fn unescape(text: &str) -> Vec<u8> {
+fn unescape(text: &str) -> Cow<'_, [u8]> {
+    if memchr::memchr(b'%', text.as_bytes()).is_none() {
+        return text.as_bytes().into();
+    }
     let digit = |byte: u8| char::from(byte).to_digit(16);
     let (mut bytes, mut rest) = (Vec::with_capacity(text.len()), text.as_bytes());
     loop {
@@ -168,13 +185,28 @@ fn unescape(text: &str) -> Vec<u8> {
                 bytes.push(*byte);
                 after
             }
-            [] => return bytes,
+            [] => return bytes.into(),
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
+
+    #[test]
+    fn escape_agrees_with_the_library() {
+        const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b'"').add(b'\\');
+        for (byte, place) in itertools::iproduct!(0..=u8::MAX, 0..70) {
+            let mut bytes = [b'a'; 70];
+            bytes[place] = byte;
+            assert_eq!(
+                super::escape(&bytes),
+                percent_encode(&bytes, ESCAPED).to_string().as_bytes()
+            );
+        }
+    }
+
     #[test]
     fn unescape_agrees_with_the_library() {
         let mut rng = fastrand::Rng::with_seed(1);
