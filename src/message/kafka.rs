@@ -1,5 +1,7 @@
 //! The envelope of a Kafka record: where it lay, its key and its headers.
 
+use std::sync::OnceLock;
+
 use serde::{Deserialize, Serialize};
 
 use super::Blob;
@@ -29,13 +31,21 @@ pub struct Position {
     pub headers_lost: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Envelope {
     pub position: Position,
     /// Abridged when `fields_object` is set.
     pub fields: Fields,
     pub fields_object: Option<Blob>,
-    properties: Vec<u8>,
+    /// Made on first use, which a record that is only sent or passed over never has.
+    properties: OnceLock<Vec<u8>>,
+}
+
+impl PartialEq for Envelope {
+    fn eq(&self, other: &Self) -> bool {
+        let Envelope { position, fields, fields_object, properties: _ } = self;
+        (position, fields, fields_object) == (&other.position, &other.fields, &other.fields_object)
+    }
 }
 
 /// The key, and then each header's name and value, each after its length in four bytes.
@@ -46,12 +56,12 @@ pub type Header<'a> = (&'a [u8], Option<&'a [u8]>);
 
 impl Envelope {
     pub fn new(position: Position, fields: Fields, fields_object: Option<Blob>) -> Self {
-        Envelope { position, properties: fields.as_properties(), fields, fields_object }
+        Envelope { position, fields, fields_object, properties: OnceLock::new() }
     }
 
     /// See [`Fields::as_properties`].
     pub fn properties(&self) -> &[u8] {
-        &self.properties
+        self.properties.get_or_init(|| self.fields.as_properties())
     }
 
     /// The topic's id is left out, because a broker's upgrade gives a topic one.

@@ -86,7 +86,7 @@ impl<Id: std::str::FromStr> Links<Id> {
     /// `None` if it offers nothing, like most dead letters.
     pub fn of(message: &Message, diagnosis: &Diagnosis) -> Option<Self> {
         let in_report = || {
-            let frameworks = Some(diagnosis.frameworks).filter(|it| !it.is_empty())?;
+            let frameworks = Some(diagnosis.frameworks).filter(|it| it.may_wrap())?;
             let evidence = Evidence::new(diagnosis.properties, message.body.inline()?);
             let unwrapped = frameworks.unwrap(&evidence)?.ok()?;
             Some(Lineage::of(Properties::parse(&unwrapped.properties)?.headers()))

@@ -94,6 +94,8 @@ impl<'a> Array<'a> {
 }
 
 impl<'a> Value<'a> {
+    // Returned through memory, a value stalls the loop that reads a table.
+    #[inline(always)]
     fn read(input: &mut Cursor<'a>) -> Option<Self> {
         Some(match input.u8()? {
             b'V' => Value::Void,

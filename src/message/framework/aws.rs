@@ -50,10 +50,10 @@ pub(super) const LAMBDA_DESTINATION: Framework = Framework {
         }
     },
     payload: &[("/requestPayload", "requestPayload")],
-    unwrap: |evidence| {
+    unwrap: Some(|evidence| {
         let event = invocation(evidence)?.request_payload?.get().into();
         Some(Ok(Unwrapped { framework: "Lambda", properties: Vec::new(), body: Ok(Some(event)) }))
-    },
+    }),
     ..SQS
 };
 

@@ -13,7 +13,7 @@ pub(super) const EASYNETQ: Framework = Framework {
         evidence.properties.kind.is_some_and(|it| it.starts_with(b"EasyNetQ.SystemMessages.Error"))
     },
     read,
-    unwrap: |evidence| Some(unwrap(evidence)),
+    unwrap: Some(|evidence| Some(unwrap(evidence))),
     ..Framework::DEFAULT
 };
 

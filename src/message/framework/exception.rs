@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use bstr::ByteSlice;
+use memchr::memmem;
 
 use crate::message::lossy_prefix;
 
@@ -28,7 +29,8 @@ impl<'a> Exception<'a> {
         let trace = stack_trace.as_deref().unwrap_or_default();
         let stated_type = stated_type.as_deref();
         let message = message.as_deref();
-        let (stated_type, message) = match root_cause(trace).and_then(split_type) {
+        let root = stack_trace.as_deref().and_then(root_cause);
+        let (stated_type, message) = match root.and_then(split_type) {
             Some((name, message)) => (Some(name), Some(message)),
             None if stated_type.is_some() => (stated_type, message),
             None => match split_type(first_line(trace)).filter(|it| class_name(it.0).is_some()) {
@@ -79,9 +81,11 @@ fn first_line(text: &[u8]) -> &[u8] {
 
 /// The type and the message of a line such as `java.io.IOException: broken pipe`.
 fn split_type(line: &[u8]) -> Option<(&[u8], &[u8])> {
-    let (head, message) = line.split_once_str(": ").unwrap_or((line, &[]));
+    let colon = memmem::find(line, b": ");
+    let (head, message) = colon.map_or((line, &[][..]), |at| (&line[..at], &line[at + 2..]));
     // .NET writes a generic type's arity after a backtick, and some error codes in brackets.
-    let name = head.split_str(" (").next()?.split_str("`").next()?;
+    let name = &head[..memmem::find(head, b" (").unwrap_or(head.len())];
+    let name = &name[..name.find_byte(b'`').unwrap_or(name.len())];
     let name = name.strip_suffix(b":").unwrap_or(name);
     (!name.is_empty() && name.iter().all(is_in_name)).then_some((name, message))
 }
@@ -102,6 +106,7 @@ pub(super) fn class_name(report: &[u8]) -> Option<&str> {
             && ["Exception", "Error"].iter().any(|suffix| class.ends_with(suffix))
     };
     let digits = name.bytes().filter(u8::is_ascii_digit).count();
-    let is_one_name = !name.replace("::", "").contains(':') && name.len() <= MAX_TYPE_BYTES;
+    let has_lone_colon = name.contains(':') && name.replace("::", "").contains(':');
+    let is_one_name = !has_lone_colon && name.len() <= MAX_TYPE_BYTES;
     (classes.any(is_class) && digits <= MAX_DIGITS_IN_CLASS && is_one_name).then_some(name)
 }

@@ -74,8 +74,8 @@ struct Framework {
     routine: &'static [&'static str],
     /// Where a JSON body holds the application's data: a pointer, and the path to show.
     payload: &'static [(&'static str, &'static str)],
-    /// `None` if this message is in no envelope.
-    unwrap: fn(&Evidence) -> Option<Result<Unwrapped, HoldBack>>,
+    /// For a framework that has envelopes. It returns `None` if this message is in none.
+    unwrap: Option<fn(&Evidence) -> Option<Unwrapping>>,
     /// `None` if the body holds no counters.
     reset_body: fn(&[u8]) -> Option<ResetBody>,
     /// Why the worker would not run the message at this time.
@@ -91,7 +91,7 @@ impl Framework {
         spent_keys: &[],
         routine: &[],
         payload: &[],
-        unwrap: |_| None,
+        unwrap: None,
         reset_body: |_| None,
         refusal: |_, _| None,
     };
@@ -136,6 +136,8 @@ pub struct Unwrapped {
     /// `Ok(None)` if only the properties were wrapped.
     pub body: Result<Option<Vec<u8>>, HoldBack>,
 }
+
+type Unwrapping = Result<Unwrapped, HoldBack>;
 
 /// A body without its spent counters, and the names of those.
 pub type ResetBody = (Vec<u8>, &'static str);
@@ -229,8 +231,13 @@ impl Frameworks {
         self.iter().map(|it| it.payload).find(|parts| !parts.is_empty()).unwrap_or_default()
     }
 
-    pub fn unwrap(self, evidence: &Evidence) -> Option<Result<Unwrapped, HoldBack>> {
-        self.iter().find_map(|it| (it.unwrap)(evidence))
+    /// Whether any of them ever puts a message in an envelope.
+    pub fn may_wrap(self) -> bool {
+        self.iter().any(|it| it.unwrap.is_some())
+    }
+
+    pub fn unwrap(self, evidence: &Evidence) -> Option<Unwrapping> {
+        self.iter().find_map(|it| it.unwrap?(evidence))
     }
 
     pub fn reset_body(self, body: &[u8]) -> Option<ResetBody> {

@@ -14,7 +14,7 @@ pub(super) const SNEAKERS: Framework = Framework {
     is_used: |evidence| report(evidence).is_some(),
     read,
     spent: &[HEADER],
-    unwrap,
+    unwrap: Some(unwrap),
     ..Framework::DEFAULT
 };
 
