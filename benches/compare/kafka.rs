@@ -1,6 +1,6 @@
 //! Draining a topic and replaying it: dlq-sink, mq-bridge, confluent-kafka scripts, and bare clients.
 //!
-//! `BENCH_ONLY=json-1k` keeps the rows whose title holds that text.
+//! `BENCH_ONLY=json-1k` or `BENCH_ONLY="drain json-1k"` keeps the rows whose title holds that text.
 
 use std::path::Path;
 use std::process::Command;
@@ -40,19 +40,26 @@ pub fn run() {
     let only = std::env::var("BENCH_ONLY").unwrap_or_default();
     println!("| Workload | Contender | msg/s | dlq-sink's rate ÷ this | CPU s | Peak MB |");
     println!("|---|---|--:|--:|--:|--:|");
-    for (name, count, prefetch) in WORKLOADS.into_iter().filter(|it| it.0.contains(&only)) {
+    for (name, count, prefetch) in WORKLOADS {
+        let titles = ["drain", "replay"].map(|task| format!("{task} {name} × {}", scaled(count)));
+        let [drain, replay] = titles.map(|title| title.contains(&only).then_some(title));
+        if drain.is_none() && replay.is_none() {
+            continue;
+        }
         let records = Vec::from_iter(kafka_workload(name, 1, PARTITIONS).take(scaled(count)));
         let [full, single] = [(); 2].map(|()| new_topic(topics));
         topics.fill(&full, records.clone());
         topics.fill(&single, records[..1].to_vec());
         let (python, store_port, count) = (&*python, store.port, records.len());
         let race = Race { topics, python, store_port, records, prefetch, full, single };
-        print(&format!("drain {name} × {count}"), count, DRAINERS, |who, n| race.drain(who, n));
+        if let Some(title) = drain {
+            print(&title, count, DRAINERS, |who, n| race.drain(who, n));
+        }
+        let Some(title) = replay else { continue };
         let prefix = unique("bench");
         let sink = race.sink(&prefix);
         sink.drain();
-        let replay = |who: &str, count| race.replay(who, count, &sink, &prefix);
-        print(&format!("replay {name} × {count}"), count, PUBLISHERS, replay);
+        print(&title, count, PUBLISHERS, |who, n| race.replay(who, n, &sink, &prefix));
     }
 }
 
