@@ -21,6 +21,10 @@ use crate::message::{Message, SourceKind};
 
 use crate::store::{Content, StoreError};
 
+/// Freeing a message takes the allocator's lock of the thread that received it. Freed one by one,
+/// they keep that thread and the packers waiting for each other.
+const MESSAGES_FREED_AT_ONCE: usize = 512;
+
 /// A message that has been received whole.
 pub struct Received {
     pub message: Message,
@@ -171,6 +175,8 @@ impl Packed {
         let mut writer = BatchWriter::new(place.path(), archived_at, typical)?;
         let mut summarizer = Summarizer::default();
         let mut blobs = Vec::new();
+        // The permits go last, because they wake the receiving thread.
+        let mut spent = (Vec::new(), Vec::new());
         for Received { message, session, sequence, redelivered, files, _memory } in messages {
             let fingerprint = place.fingerprint(&message);
             let record = Record {
@@ -182,6 +188,11 @@ impl Packed {
             };
             writer.push(&record, summarizer.add(&record).as_ref())?;
             blobs.extend(files);
+            spent.extend([(record, _memory)]);
+            if spent.0.len() == MESSAGES_FREED_AT_ONCE {
+                spent.0.clear();
+                spent.1.clear();
+            }
         }
         let (key, bytes) = writer.finish()?;
         Ok(Packed { summary: summarizer.finish(key)?, bytes, blobs })

@@ -77,6 +77,8 @@ pub fn receive(
         headers_lost,
     };
     let envelope = message::Envelope::Kafka(Envelope::new(position, fields, fields_object));
+    // Made here, a record's memory is all this thread's, and packers need not wait for the allocator.
+    envelope.encoded();
     let message = Received {
         message: Message { envelope, body },
         session: partition.to_string().into(),
