@@ -29,6 +29,14 @@ pub fn keep_freed_memory_small() {
     }
 }
 
+pub fn release_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: `malloc_trim` only gives free pages back, under the allocator's own locks.
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}
+
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 fn set(parameter: i32, value: i32) {
     // SAFETY: `mallopt` only changes the allocator's settings, under the allocator's own lock.

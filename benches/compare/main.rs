@@ -3,10 +3,13 @@
 mod aged;
 mod amqp10;
 mod commands;
+mod console;
 mod drain;
 #[path = "../../tests/system/searching/fixture.rs"]
 #[allow(dead_code)]
 mod fixture;
+#[path = "../../tests/system/console/shared/issuer.rs"]
+mod issuer;
 mod kafka;
 mod memory_store;
 mod replay;
@@ -15,7 +18,7 @@ mod soak;
 mod sqs;
 mod support;
 
-const SUITES: [(&str, fn()); 9] = [
+const SUITES: [(&str, fn()); 10] = [
     ("drain", drain::run),
     ("amqp10", amqp10::run),
     ("search", search::run),
@@ -24,6 +27,7 @@ const SUITES: [(&str, fn()); 9] = [
     ("kafka", kafka::run),
     ("sqs", sqs::run),
     ("commands", commands::run),
+    ("console", console::run),
     ("soak", soak::run),
 ];
 

@@ -3,6 +3,7 @@
 //! An [`Archive`] carries its `Access`, and its listings, searches, journal and replays obey it. So
 //! code that is handed a limited archive needs no checks of its own.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -87,6 +88,11 @@ impl Access {
         !self.is_limited() || self.teams().any(|team| team.may.contains(&right))
     }
 
+    /// On that queue.
+    pub fn rights(&self, vhost: &str, queue: &str) -> Vec<Right> {
+        Right::ALL.into_iter().filter(|&right| self.to(right).sees(vhost, queue)).collect()
+    }
+
     pub fn has_contents(&self) -> bool {
         self.0.as_ref().is_none_or(|limits| limits.has_contents)
     }
@@ -125,6 +131,10 @@ impl Access {
         dlqs.into_iter().all(|it| self.reads(&it.vhost, &it.dlq))
     }
 
+    pub fn reads_none(&self, dlqs: &BTreeSet<Dlq>) -> bool {
+        !dlqs.iter().any(|it| self.reads(&it.vhost, &it.dlq))
+    }
+
     /// One team must own both ends. Nobody owns an exchange, since anybody may subscribe to it.
     pub fn may_send(&self, from: &Place, to: &Destination) -> bool {
         let owns_both = |team: &Team| {
@@ -136,9 +146,15 @@ impl Access {
     }
 
     /// The names of its teams that own any of `dlqs`.
-    pub fn owners<'a>(&self, dlqs: impl IntoIterator<Item = &'a Dlq> + Copy) -> Vec<String> {
-        let owns_any = |team: &&Team| dlqs.into_iter().any(|it| team.owns(&it.vhost, &it.dlq));
+    pub fn owners(&self, dlqs: &BTreeSet<Dlq>) -> Vec<String> {
+        let owns_any = |team: &&Team| dlqs.iter().any(|it| team.owns(&it.vhost, &it.dlq));
         self.teams().filter(owns_any).map(|team| team.name.clone()).collect()
+    }
+
+    /// Like [`Access::owners`], for those that own all of `dlqs`.
+    pub fn sole_owners(&self, dlqs: &BTreeSet<Dlq>) -> Vec<String> {
+        let owns_all = |team: &&Team| dlqs.iter().all(|it| team.owns(&it.vhost, &it.dlq));
+        self.teams().filter(owns_all).map(|team| team.name.clone()).collect()
     }
 
     pub fn is_in_any(&self, teams: &[String]) -> bool {

@@ -46,6 +46,9 @@ pub fn execute(config: &Config, arguments: &Arguments) -> anyhow::Result<Outcome
             }
         });
     }
+    if is_shared && allow_replay {
+        complain("--allow-replay changes nothing in a shared console; each team's `may` decides");
+    }
     let teams = count(config.console.teams.len() as u64, "team", "teams");
     let who = match allow_replay {
         _ if is_shared => &format!("It admits the people of {teams}, through a sign-in proxy"),

@@ -45,7 +45,7 @@ pub struct SignInConfig {
 pub struct Team {
     #[serde(skip)]
     pub name: String,
-    #[serde(deserialize_with = "words")]
+    #[serde(deserialize_with = "group_names")]
     pub groups: Vec<String>,
     #[serde(deserialize_with = "patterns")]
     pub queues: Patterns,
@@ -159,6 +159,11 @@ fn word<'de, D: Deserializer<'de>>(input: D) -> Result<String, D::Error> {
 
 fn words<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
     values::strings(input)?.into_iter().map(trimmed).collect()
+}
+
+fn group_names<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
+    let names = Some(words(input)?).filter(|names| !names.iter().any(|name| name.contains('*')));
+    names.ok_or_else(|| Error::custom("a group takes no `*`; write out each name"))
 }
 
 fn patterns<'de, D: Deserializer<'de>>(input: D) -> Result<Patterns, D::Error> {

@@ -23,7 +23,7 @@ use crate::store::{Content, StoreError};
 
 /// Freeing a message takes the allocator's lock of the thread that received it. Freed one by one,
 /// they keep that thread and the packers waiting for each other.
-const MESSAGES_FREED_AT_ONCE: usize = 512;
+const BYTES_FREED_AT_ONCE: usize = 1 << 20;
 
 /// A message that has been received whole.
 pub struct Received {
@@ -176,7 +176,7 @@ impl Packed {
         let mut summarizer = Summarizer::default();
         let mut blobs = Vec::new();
         // The permits go last, because they wake the receiving thread.
-        let mut spent = (Vec::new(), Vec::new());
+        let (mut spent, mut spent_bytes) = ((Vec::new(), Vec::new()), 0);
         for Received { message, session, sequence, redelivered, files, _memory } in messages {
             let fingerprint = place.fingerprint(&message);
             let record = Record {
@@ -188,8 +188,11 @@ impl Packed {
             };
             writer.push(&record, summarizer.add(&record).as_ref())?;
             blobs.extend(files);
+            let Message { envelope, body } = &record.message;
+            spent_bytes += envelope.encoded().len() + body.inline().map_or(0, <[u8]>::len);
             spent.extend([(record, _memory)]);
-            if spent.0.len() == MESSAGES_FREED_AT_ONCE {
+            if spent_bytes >= BYTES_FREED_AT_ONCE {
+                spent_bytes = 0;
                 spent.0.clear();
                 spent.1.clear();
             }

@@ -19,7 +19,7 @@ use super::proof::Backlog;
 use super::{Depth, Depths, Options, Sent, proof};
 use crate::archive::Archive;
 use crate::archive::id::RecordId;
-use crate::archive::journal::IdSet;
+use crate::archive::journal::{IdSet, withhold_signatures};
 use crate::archive::record::Record;
 use crate::message::signature::Signature;
 use crate::search::Cause;
@@ -104,7 +104,10 @@ pub struct Canary {
 
 impl CanaryReport {
     pub(super) fn withhold(&mut self) {
-        self.causes.iter_mut().for_each(|it| (it.signature, it.cause) = it.withheld.clone());
+        for cause in &mut self.causes {
+            (cause.signature, cause.cause) = cause.withheld.clone();
+            cause.stopped = cause.stopped.as_deref().map(withhold_signatures);
+        }
     }
 }
 

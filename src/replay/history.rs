@@ -1,13 +1,16 @@
 //! Past acts, each replay with how many of its messages have died again since.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 
 use foldhash::HashMap;
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::returns::{CLOCK_SLACK, Linker};
 use crate::archive::Archive;
-use crate::archive::journal::{Act, ActId, Journal, Kind, Overview};
+use crate::archive::journal::{Act, ActId, Journal, Kind, Overview, Part};
+use crate::archive::record::Place;
 use crate::message::signature::Signature;
 
 pub struct History<'a> {
@@ -32,7 +35,10 @@ pub struct CameBack {
     pub messages: u64,
 }
 
-type Counts = HashMap<ActId, HashMap<Option<Signature>, CameBack>>;
+/// By their signature, or under `None` if they lie in another team's queue.
+type Counts = HashMap<ActId, HashMap<Option<Option<Signature>>, CameBack>>;
+
+const ELSEWHERE: &str = "a dead letter in another team's queue";
 
 impl<'a> History<'a> {
     /// It searches what was archived since the first replay among `acts`.
@@ -43,8 +49,11 @@ impl<'a> History<'a> {
         let replays = acts.iter().filter(|act| act.kind == Kind::Replay && !act.parts.is_empty());
         if let Some(first) = replays.map(|act| act.at).min() {
             // Who did what is worth showing even while the messages cannot be listed.
-            unreadable = count_returns(archive, journal, first, &mut counts)
-                .unwrap_or_else(|error| [unreadable, vec![format!("{error:#}")]].concat());
+            unreadable = count_returns(archive, journal, &acts, first, &mut counts).unwrap_or_else(
+                |error| {
+                    [unreadable, vec![archive.access().explain(format_args!("{error:#}"))]].concat()
+                },
+            );
         }
         let entry = |act: &&'a Act| {
             let mut causes =
@@ -61,10 +70,14 @@ impl<'a> History<'a> {
 fn count_returns(
     archive: &Archive,
     journal: &Journal,
+    acts: &[&Act],
     since: jiff::Timestamp,
     counts: &mut Counts,
 ) -> anyhow::Result<Vec<String>> {
-    let linker = Linker::new(archive, journal, since).with_message_ids(false);
+    // A replay that died in another team's queue must not look as if it had lived.
+    let (access, everything) = (archive.access(), archive.unlimited());
+    let acts = HashMap::from_iter(acts.iter().map(|act| (act.id, act.visible_parts())));
+    let linker = Linker::new(&everything, journal, since).with_message_ids(false);
     let unreadable = linker.for_each_since(since - CLOCK_SLACK, |hit, link| {
         let Some(link) = link else { return };
         let mut replays = journal.history(&[link.previous]);
@@ -72,9 +85,19 @@ fn count_returns(
         // Of several replays of one message, it is the last before this death.
         let latest = replays.iter().rfind(|event| event.at <= hit.archived_at());
         let Some(replay) = latest.or(replays.first()) else { return };
-        let signature = hit.cause.signature;
-        let new = || CameBack { signature, cause: hit.cause.description.clone(), messages: 0 };
-        counts.entry(replay.act).or_default().entry(signature).or_insert_with(new).messages += 1;
+        let is_ours = |parts: &&[Part]| parts.iter().any(|part| part.ids.contains(link.previous));
+        if access.is_limited() && !acts.get(&replay.act).is_some_and(is_ours) {
+            return;
+        }
+        let Place { vhost, dlq, .. } = &hit.cause.place;
+        let cause = access.sees(vhost, dlq).then(|| match access.reads(vhost, dlq) {
+            true => Cow::Borrowed(&*hit.cause),
+            false => Cow::Owned(hit.cause.withheld()),
+        });
+        let key = cause.as_ref().map(|it| it.signature);
+        let words = || cause.map_or(ELSEWHERE.to_owned(), |it| it.description.clone());
+        let new = || CameBack { signature: key.flatten(), cause: words(), messages: 0 };
+        counts.entry(replay.act).or_default().entry(key).or_insert_with(new).messages += 1;
     })?;
-    Ok(unreadable.iter().map(ToString::to_string).collect())
+    Ok(unreadable.iter().map(|error| access.explain(error)).unique().collect())
 }

@@ -74,8 +74,7 @@ struct Started {
     /// With the teams that it belongs to.
     by: Actor,
     dlqs: BTreeSet<Dlq>,
-    /// It may hold what its planner searched for, if they could read.
-    request: (serde_json::Value, bool),
+    request: serde_json::Value,
     monitor: Monitor,
     running: Option<JoinHandle<anyhow::Result<Summary>>>,
     result: Option<(Instant, Result<Summary, String>)>,
@@ -93,14 +92,28 @@ impl Work {
         }
     }
 
-    fn right(&self) -> Right {
-        if let Work::Replay(..) = self { Right::Replay } else { Right::Dismiss }
+    /// A replay must be wholly one team's, or neither team could watch or cancel it.
+    fn teams(&self, access: &Access) -> anyhow::Result<Vec<String>> {
+        let Work::Replay(..) = self else {
+            return Ok(access.to(Right::Dismiss).owners(self.dlqs()));
+        };
+        let access = access.to(Right::Replay);
+        let teams = access.sole_owners(self.dlqs());
+        if teams.is_empty() && access.is_limited() {
+            let teams = access.owners(self.dlqs()).join(", ");
+            let advice = "filter by DLQ, and replay those of one team at a time";
+            return Err(conflict(format!(
+                "these messages belong to several teams ({teams}); {advice}"
+            )));
+        }
+        Ok(teams)
     }
 }
 
 impl Pending {
     /// Returns the ticket that confirms it.
-    pub fn add(&self, work: Work, by: &Actor, access: &Access) -> String {
+    pub fn add(&self, work: Work, by: &Actor, access: &Access) -> anyhow::Result<String> {
+        work.teams(access)?;
         let (ticket, planner) = (random_name(), (by.clone(), access.clone()));
         let waiting = &mut self.lock().waiting;
         let is_theirs = |plan: &Waiting| plan.planner.0.key() == by.key();
@@ -109,7 +122,7 @@ impl Pending {
             waiting.iter().position(is_theirs).map(|oldest| waiting.remove(oldest));
         }
         waiting.push(Waiting { ticket: ticket.clone(), made: Instant::now(), planner, work });
-        ticket
+        Ok(ticket)
     }
 
     /// Carries out exactly the plan that was shown, and only once. A replay goes on in the
@@ -134,13 +147,13 @@ impl Pending {
             place.ok_or_else(|| conflict("this plan was used or has expired; make a new one"))?;
         let work = &plans.waiting[place].work;
         let dlqs = work.dlqs().clone();
-        let by = by.for_teams(access.to(work.right()).owners(&dlqs));
-        if work.right() == Right::Replay {
+        let by = by.for_teams(work.teams(access)?, access.reads_none(&dlqs));
+        if let Work::Replay(..) = work {
             plans.check_room(by.teams())?;
         }
         match plans.waiting.remove(place).work {
             Work::Replay(job, request) => {
-                let (monitor, request) = (Monitor::default(), (request, access.reads_all(&dlqs)));
+                let monitor = Monitor::default();
                 let (actor, watched) = (by.clone(), monitor.clone());
                 let running = Some(std::thread::spawn(move || job.0.run(&job.1, &actor, &watched)));
                 plans.started.retain(|it| it.running.is_some() || it.by.key() != by.key());
@@ -185,13 +198,20 @@ impl Pending {
         let mut summary = result.clone().and_then(Result::ok);
         let may_read = access.reads_all(&replay.dlqs);
         summary.iter_mut().filter(|_| !may_read).for_each(Summary::withhold);
-        let (request, could_read) = &replay.request;
+        // A second death can lie in another team's queue.
+        let canary = summary.as_mut().and_then(|it| it.canary.as_mut());
+        canary
+            .into_iter()
+            .filter(|_| !access.sees_everything())
+            .for_each(|it| it.came_back.clear());
+        // It holds what its planner searched for.
+        let may_see_request = may_read || replay.by.is_without_read();
         let may_cancel = replay.belongs_to(&access.to(Right::Replay));
         Some(Job {
             by: if access.is_limited() { replay.by.name.clone() } else { String::new() },
             teams: replay.by.teams().to_vec(),
             may_cancel,
-            request: (may_cancel && (may_read || !could_read)).then(|| request.clone()),
+            request: (may_cancel && may_see_request).then(|| replay.request.clone()),
             progress: replay.monitor.progress(),
             summary,
             failure: result.and_then(Result::err),
@@ -264,7 +284,7 @@ impl Plans {
 
 impl Started {
     fn belongs_to(&self, access: &Access) -> bool {
-        access.is_in_any(self.by.teams()) && access.sees_all(&self.dlqs)
+        access.is_in_any(self.by.teams())
     }
 
     /// A second `Monitor::cancel` risks duplicates, so it takes more than a repeated request.

@@ -14,7 +14,9 @@ use super::recorder::Recorder;
 use super::sending::{Pace, Publishers, Sending};
 use super::{Monitor, Replayer, claim, passes};
 
-use crate::archive::journal::{Act, ActId, Actor, Delivered, Ending, IdSet, Journal, Kind};
+use crate::archive::journal::{
+    Act, ActId, Actor, Delivered, Ending, IdSet, Journal, Kind, withhold_signatures,
+};
 use crate::store::{ErrorKind, StoreError};
 
 const END_PATIENCE: Duration = Duration::from_secs(60);
@@ -50,6 +52,7 @@ impl Summary {
     pub(super) fn withhold(&mut self) {
         self.failed.withhold();
         self.skipped.withhold();
+        self.stopped = self.stopped.as_deref().map(withhold_signatures);
         self.canary.iter_mut().for_each(CanaryReport::withhold);
     }
 }

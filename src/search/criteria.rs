@@ -76,7 +76,7 @@ impl Criteria {
             (true, ids) => Checked::These(ids.iter().map(|id| id.batch).collect()),
         };
         let archived_from = midnight(self.archived_since.as_millisecond() - LOOK_BACK_MILLIS);
-        Window { archived_from, deaths: self.deaths.clone(), checked }
+        Window { archived_from, deaths: self.deaths.clone(), checked, with_summaries: false }
     }
 
     pub fn may_be_in(&self, queue: &QueuePath) -> bool {

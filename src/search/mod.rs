@@ -62,6 +62,7 @@ enum Purpose {
     Reading,
     Acting,
     Erasing,
+    Snapshot,
 }
 
 #[derive(Debug, Default)]

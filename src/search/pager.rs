@@ -13,17 +13,20 @@ use crate::archive::access::Access;
 use crate::archive::{Archive, ReadError};
 
 const PAGE_HITS: usize = 100;
-/// Like the stride, a multiple of the page.
-const WINDOW_HITS: usize = 10_000;
-/// A shared console keeps a window for each of many people.
-const SHARED_WINDOW_HITS: usize = 1000;
-/// How many hits one scan may hold on its way to a page far ahead.
-const STRIDE_HITS: usize = 200_000;
-const MAX_WINDOWS: usize = 4;
-const MAX_SHARED_WINDOWS: usize = 64;
+const ONE_PERSON: Limits = Limits { window_hits: 10_000, stride_hits: 200_000, windows: 4 };
+const SHARED: Limits = Limits { window_hits: 1000, stride_hits: 25_000, windows: 64 };
+
 /// The first page shows what is there now. Later ones keep to it, so that rows do not shift.
 const FIRST_PAGE_LIFE: SignedDuration = SignedDuration::from_secs(10);
 const LATER_PAGE_LIFE: SignedDuration = SignedDuration::from_mins(10);
+
+struct Limits {
+    /// Like the stride, a multiple of the page.
+    window_hits: usize,
+    /// How many hits one scan may hold on its way to a page far ahead.
+    stride_hits: usize,
+    windows: usize,
+}
 
 #[derive(Default)]
 pub struct Pager(Mutex<VecDeque<Arc<Window>>>);
@@ -34,7 +37,7 @@ pub struct PageRequest {
     /// For [`Filter::from_pairs`]. A relative time such as `2h` stays the same request as time passes.
     pub filter: Vec<(String, String)>,
     pub order: Order,
-    /// The caller raises this whenever it has changed the state of a message.
+    /// It differs whenever the caller knows that the state of a message has changed.
     pub changes: u64,
 }
 
@@ -131,7 +134,7 @@ impl Pager {
         let mut windows = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         windows.retain(|known| !known.is_for(&window.access, &window.key));
         windows.push_front(window.clone());
-        windows.truncate(if window.access.is_limited() { MAX_SHARED_WINDOWS } else { MAX_WINDOWS });
+        windows.truncate(limits(&window.access).windows);
     }
 }
 
@@ -145,11 +148,11 @@ impl Window {
         rank: usize,
     ) -> anyhow::Result<Arc<Self>> {
         let (from, last) = previous.map_or((0, None), |window| (window.end(), window.hits.last()));
-        let length = length(archive.access());
-        let limit = (((rank - from) / length + 1) * length).min(STRIDE_HITS);
+        let Limits { window_hits, stride_hits, .. } = limits(archive.access());
+        let limit = (((rank - from) / window_hits + 1) * window_hits).min(stride_hits);
         let follows = |hit: &Hit| last.is_none_or(|last| key.order.compare(hit, last).is_gt());
         let mut results = Search::new(archive, &filter)?.list(key.order, limit, follows)?;
-        let passed = (limit - length).min(results.hits.len());
+        let passed = (limit - window_hits).min(results.hits.len());
         let mut unreadable = previous.map(|window| window.unreadable.clone()).unwrap_or_default();
         unreadable.extend(results.coverage.unreadable.iter().map(ReadError::to_string));
         Ok(Arc::new(Window {
@@ -173,10 +176,10 @@ impl Window {
     }
 
     fn has_more(&self) -> bool {
-        self.hits.len() == length(&self.access)
+        self.hits.len() == limits(&self.access).window_hits
     }
 }
 
-fn length(access: &Access) -> usize {
-    if access.is_limited() { SHARED_WINDOW_HITS } else { WINDOW_HITS }
+fn limits(access: &Access) -> Limits {
+    if access.is_limited() { SHARED } else { ONE_PERSON }
 }

@@ -31,8 +31,6 @@ const BATCH_BUDGET_BYTES: u64 = 12 << 20;
 const HEAD_BUDGET_BYTES: u64 = 2 << 20;
 /// The fewest requests that one queue keeps in flight.
 const QUEUE_READERS: usize = 4;
-/// The most, while a snapshot is taken. Those of several teams can be taken at once.
-const SNAPSHOT_READERS: usize = 8;
 
 type Take<'a> = &'a mut dyn FnMut(Found, Option<&Record>);
 
@@ -106,8 +104,7 @@ fn recall(
     let (mut others, mut coverage) = (Vec::new(), Coverage::default());
     let withholder = Withholder::new(archive.access(), journal);
     let mut for_one = Archive::clone(archive);
-    for_one.readers =
-        (archive.readers / queues.len().max(1)).clamp(QUEUE_READERS, SNAPSHOT_READERS);
+    for_one.readers = (archive.readers / queues.len().max(1)).max(QUEUE_READERS);
     let find = |queue| snapshots.of(&for_one, journal, queue);
     parallel::for_each(queues, archive.readers, find, |queue, snapshot| {
         let Some(snapshot) = snapshot? else {
@@ -135,6 +132,7 @@ pub fn read(
     let coverage = Coverage { bypassed_indexes, ..Coverage::default() };
     let window = match search.purpose {
         Purpose::Erasing => Window { checked: Checked::Everything, ..Window::EVERYTHING },
+        Purpose::Snapshot => Window { with_summaries: true, ..Window::EVERYTHING },
         purpose => search.criteria.window(purpose == Purpose::Acting),
     };
     let total = queues.iter().map(|queue| queue.weight(&window).records).sum();
@@ -182,6 +180,8 @@ impl Scan<'_> {
         let largest = parts.iter().map(|part| part.block.inline_bytes).max().unwrap_or(0);
         let readers = match with_records {
             true => ((RECORD_BUDGET_BYTES / largest.max(1)) as usize).clamp(2, archive.readers),
+            // Nothing is left to wait for, and each thread holds a block's hits.
+            false if self.window.with_summaries => 2,
             false => archive.readers,
         };
         let examine = |part: &Part| examiner.examine(part);

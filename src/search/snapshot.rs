@@ -1,7 +1,6 @@
 //! The hits of whole queues, held in memory for some seconds, so that the many people of a shared
 //! console cost the store and the processor little more than one does.
 
-use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -11,16 +10,17 @@ use jiff::Timestamp;
 
 use super::hit_table::HitTable;
 use super::scan::{self, Wanted};
-use super::{Filter, Search};
+use super::{Filter, Purpose, Search};
 use crate::archive::index::{QueueIndexes, Window};
-use crate::archive::journal::{Journal, Kind};
+use crate::archive::journal::Journal;
 use crate::archive::keys::QueuePath;
 use crate::archive::{Archive, ReadError};
 use crate::recent::{Freshness, Recent};
 
 const LIFE: Duration = Duration::from_secs(10);
 /// For all queues together. One that finds no room is searched in the store.
-const BUDGET_BYTES: usize = 112 << 20;
+const BUDGET_BYTES: usize = 100 << 20;
+const LARGE_BYTES: usize = 2 << 20;
 
 #[derive(Default)]
 pub struct Snapshots {
@@ -90,6 +90,7 @@ impl Snapshots {
         }
         let mut table = HitTable::default();
         let everything = Search::new(&archive, &Filter::default()).expect("it is a valid filter");
+        let everything = Search { purpose: Purpose::Snapshot, ..everything };
         let read = scan::read(&everything, journal, indexes, Wanted::HITS, &mut |found, _| {
             table.push(found.into_hit());
             if table.bytes() > room.bytes && !room.resize(table.bytes() + table.bytes() / 64) {
@@ -138,18 +139,17 @@ impl Room {
 impl Drop for Room {
     fn drop(&mut self) {
         self.used_bytes.fetch_sub(self.bytes, Relaxed);
+        // Another thread takes the next snapshot, and could not use what this one leaves free.
+        if self.bytes > LARGE_BYTES {
+            crate::allocator::release_freed_memory();
+        }
     }
 }
 
-/// Changes when an act on `queue` ends, or more of it is erased. So those show at once, and only the
-/// progress of a running replay can lag.
+/// Of the acts on `queue`, so that each shows as soon as it ends.
 fn digest(journal: &Journal, queue: &QueuePath) -> u64 {
     let hash = queue.hash_in_names();
-    let counting = journal.acts().filter(|act| act.ending.is_some() || act.kind == Kind::Erase);
-    let concerning = counting.filter(|act| {
+    journal.digest(|act| {
         act.parts.iter().flat_map(|part| part.ids.batches()).any(|it| it.queue_hash() == hash)
-    });
-    let outline =
-        concerning.map(|act| (act.id, act.parts.iter().map(|it| it.ids.len()).sum::<u64>()));
-    foldhash::quality::FixedState::default().hash_one(Vec::from_iter(outline))
+    })
 }

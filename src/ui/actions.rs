@@ -112,7 +112,7 @@ fn plan_replay(
     if refusals.is_empty() || refusals.contains(&None) {
         let replayer = Replayer::new(call.config, lasting(archive))?;
         let work = Work::Replay(Box::new((replayer, plan)), json!(request));
-        reply["ticket"] = call.pending.add(work, &call.actor, call.access()).into();
+        reply["ticket"] = call.pending.add(work, &call.actor, call.access())?.into();
     }
     Ok(reply)
 }
@@ -131,7 +131,7 @@ fn plan_dismissal(
     plan.test_permission(archive);
     let mut reply = json!({"dismissal": plan});
     let work = Work::Dismiss(Box::new((lasting(archive), plan)), note);
-    reply["ticket"] = call.pending.add(work, &call.actor, call.access()).into();
+    reply["ticket"] = call.pending.add(work, &call.actor, call.access())?.into();
     Ok(reply)
 }
 
@@ -162,7 +162,12 @@ pub fn cancel(call: &Call) -> Answer {
 }
 
 fn job(call: &Call, ticket: &str) -> Answer {
-    let over = || Refusal::new(404, "that replay is over; History shows how far it came");
+    let over = || {
+        Refusal::new(
+            404,
+            "that replay is over, or is another team's; History shows how far it came",
+        )
+    };
     Reply::json(&call.pending.job(ticket, call.access()).ok_or_else(over)?)
 }
 

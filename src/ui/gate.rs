@@ -68,6 +68,7 @@ pub struct Gate {
     survey: Recent<Result<Survey, String>>,
     pager: Pager,
     pub pending: Pending,
+    complain: fn(&str),
 }
 
 /// One request of somebody who was let in.
@@ -82,7 +83,7 @@ pub struct Call<'a> {
 }
 
 impl Gate {
-    pub fn new(config: &Config, mode: Mode) -> anyhow::Result<Self> {
+    pub fn new(config: &Config, mode: Mode, complain: fn(&str)) -> anyhow::Result<Self> {
         let archive = Archive::open(&config.archive)?;
         let is_shared = matches!(mode, Mode::Shared(_));
         if is_shared && config.console.teams.iter().any(|team| team.may.contains(&Right::Read)) {
@@ -100,6 +101,7 @@ impl Gate {
             survey: Recent::default(),
             pager: Pager::default(),
             pending: Pending::default(),
+            complain,
         })
     }
 
@@ -259,16 +261,22 @@ impl Call<'_> {
     }
 
     fn read(&self, kind: ReadKind, dlqs: BTreeSet<Dlq>) -> Read {
-        Read::new(kind, self.actor.for_teams(self.access().to(Right::Read).owners(&dlqs)), dlqs)
+        Read::new(
+            kind,
+            self.actor.for_teams(self.access().to(Right::Read).owners(&dlqs), false),
+            dlqs,
+        )
     }
 
     fn record(&self, read: Read) -> Result<(), Refusal> {
         if !self.access().is_limited() {
             return Ok(());
         }
-        let refusal =
-            |error| format!("nothing is shown, because the read cannot be recorded: {error}");
-        read.record(&self.archive).map_err(|error| Refusal::new(503, refusal(error)))
+        read.record(&self.archive).map_err(|error| {
+            let why = format!("nothing is shown, because the read cannot be recorded: {error}");
+            (self.gate.complain)(&why);
+            Refusal::new(503, why)
+        })
     }
 }
 

@@ -7,7 +7,8 @@ use super::filter::whole_second;
 use super::gate::Call;
 use super::http::{Answer, Refusal, Reply};
 use crate::archive::Archive;
-use crate::report::{Options, Report};
+use crate::archive::journal::Journal;
+use crate::report::{DlqCount, Options, Report};
 use crate::search::{Filter, Order, PageRequest};
 
 const MAX_GROUPS: usize = 100;
@@ -25,9 +26,13 @@ pub fn messages(call: &Call) -> Answer {
     };
     let fresh = query.take("fresh")?.unwrap_or(false);
     let filter = query.filter()?;
-    let request =
-        PageRequest { filter: query.0, order, changes: call.pending.changes(call.access()) };
     call.scan(&filter, fresh, |archive| {
+        // A colleague can be given these pages too, so they must not outlast an act from elsewhere.
+        let changes = match archive.access().is_limited() {
+            true => Journal::load(archive)?.digest(|act| !act.is_hidden()),
+            false => call.pending.changes(call.access()),
+        };
+        let request = PageRequest { filter: query.0, order, changes };
         Reply::json(&call.pager.page(archive, request, page, fresh)?)
     })
 }
@@ -62,5 +67,8 @@ fn overview(archive: &Archive, filter: &Filter) -> Answer {
     let mut reply = json!(report);
     reply["counted"] = json!([from, to].map(whole_second));
     reply["now"] = json!(now);
+    for (label, DlqCount { vhost, dlq, .. }) in &report.dlqs {
+        reply["dlqs"][label]["may"] = json!(archive.access().rights(vhost, dlq));
+    }
     Reply::json(&reply)
 }

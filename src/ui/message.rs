@@ -38,6 +38,7 @@ pub fn describe(call: &Call) -> Answer {
         "properties": detail.properties(),
         "detail": detail,
         "message_state": message_state,
+    "may": call.access().rights(&found.record.place.vhost, &found.record.place.dlq),
         "body": body,
                 "unreadable": unreadable,
     }))
@@ -55,7 +56,8 @@ fn outline(call: &Call, id: RecordId, journal: &Journal) -> Answer {
             None => not_found(call, id, Absent::Unknown),
         })?;
         let history = journal.history(&Vec::from_iter(hit.ids()));
-        Reply::json(&json!({"hit": hit, "history": history, "unreadable": unreadable}))
+        let may = call.access().rights(&hit.cause.place.vhost, &hit.cause.place.dlq);
+        Reply::json(&json!({"hit": hit, "may": may, "history": history, "unreadable": unreadable}))
     })
 }
 

@@ -35,7 +35,7 @@ pub struct Settings {
     /// answers to any, and its teams say who may replay.
     pub hosts: Vec<String>,
     pub allow_replay: bool,
-    /// Hears of trouble that no request causes.
+    /// Hears of trouble that the operator must mend.
     pub complain: fn(&str),
 }
 
@@ -65,7 +65,7 @@ impl Console {
                 (guard.link(address), Mode::Token { guard, allow_replay }, http::LIMITS)
             }
         };
-        let gate = Arc::new(Gate::new(config, mode)?);
+        let gate = Arc::new(Gate::new(config, mode, complain)?);
 
         let shared = gate.clone();
         let handler = move |request| http::serve(request, |asked| routes::answer(&shared, asked));

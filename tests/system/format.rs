@@ -1,7 +1,6 @@
 //! Any bytes survive the archive format, and what version 1 stored keeps opening.
 
 use std::io::{Read, Write};
-use std::path::Path;
 use std::sync::Arc;
 
 use dlq_sink::archive::batch::{self, BatchWriter};
@@ -17,8 +16,8 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use rig::cases::hard_messages;
+use rig::noise;
 use rig::wire::{Field, Props};
-use rig::{Sink, noise};
 use serde_json::Value;
 
 use crate::support::*;
@@ -253,22 +252,10 @@ fn a_redelivery_folds_one_to_one_into_a_doubtful_copy_from_another_session() {
     }
 }
 
-pub fn copy_of_version_1() -> Sink {
-    let (sink, fixture) =
-        (sink(), Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/archive-v1"));
-    let copy = std::process::Command::new("cp")
-        .arg("-R")
-        .arg(fixture)
-        .arg(sink.home.join("archive"))
-        .status();
-    assert!(copy.unwrap().success());
-    sink
-}
-
 /// The fixture holds the hard messages, a large body, large properties, and a message stored twice.
 #[test]
 fn version_1_opens_whole() {
-    let sink = copy_of_version_1();
+    let sink = copy_of("archive-v1");
     assert!(sink.run(&["verify"]).ok().text().contains("24 records"));
     assert_eq!(listed(&sink).values().sum::<usize>(), 23);
     for letter in hard_messages() {

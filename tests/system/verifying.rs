@@ -66,7 +66,7 @@ fn verify_names_each_truncated_altered_or_missing_object() {
 
 #[test]
 fn verify_allows_for_what_a_lifecycle_rule_has_expired() {
-    let sink = crate::format::copy_of_version_1();
+    let sink = crate::support::copy_of("archive-v1");
     remove(&sink.files("archive/v1/messages")[0]);
     assert!(sink.run(&["verify"]).exits(1).stderr.contains("retention_days"));
     sink.twin()
@@ -76,7 +76,7 @@ fn verify_allows_for_what_a_lifecycle_rule_has_expired() {
         .exits(1);
 
     // The fixture may be younger than a day, so a receipt names a batch that is surely old.
-    let sink = crate::format::copy_of_version_1();
+    let sink = crate::support::copy_of("archive-v1");
     let receipts =
         sink.home.join("archive/v1/receipts/part_vhost=%2F/part_queue=q/part_day=1970-01-01");
     let name = "0".repeat(20);

@@ -38,7 +38,7 @@ impl Indexer<'_> {
         let whole = job.merged.iter().map(|key| (key, true));
         let lenders = replaced.iter().filter(|key| key.overlaps(&job.span));
         for (key, takes_all) in whole.chain(lenders.map(|&key| (key, false))) {
-            let copied = segment::blocks(self.archive, key).and_then(|blocks| {
+            let copied = segment::blocks(self.archive, key, false).and_then(|blocks| {
                 blocks.into_iter().try_for_each(|mut block| {
                     let is_usable = !block.holds_any(&erased) || block.has_contents();
                     for member in &mut block.members {

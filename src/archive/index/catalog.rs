@@ -38,6 +38,8 @@ pub struct Window {
     /// In Unix seconds.
     pub deaths: Range<i64>,
     pub checked: Checked,
+    /// For one who needs every summary, and has the memory: it takes far fewer requests.
+    pub with_summaries: bool,
 }
 
 /// Which batches must be seen in the store, even where a closed segment vouches for them.
@@ -72,8 +74,12 @@ struct Seen {
 }
 
 impl Window {
-    pub const EVERYTHING: Window =
-        Window { archived_from: 0, deaths: i64::MIN..i64::MAX, checked: Checked::None };
+    pub const EVERYTHING: Window = Window {
+        archived_from: 0,
+        deaths: i64::MIN..i64::MAX,
+        checked: Checked::None,
+        with_summaries: false,
+    };
 
     /// Where else the first copy of an undated record may lie, if anywhere.
     pub fn for_first_copies(&self, queue: &QueuePath) -> Option<Self> {
@@ -113,7 +119,11 @@ impl Catalog {
         loop {
             let plan = Plan::new(indexes, window);
             let (heads, seen) = parallel::both(
-                || parallel::map(&plan.segments, readers, |it| segment::blocks(archive, it.0)),
+                || {
+                    parallel::map(&plan.segments, readers, |it| {
+                        segment::blocks(archive, it.0, window.with_summaries)
+                    })
+                },
                 || plan.list(archive, indexes, readers),
             );
             if heads.iter().all(Result::is_ok) {

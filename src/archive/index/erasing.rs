@@ -89,7 +89,7 @@ fn holds(archive: &Archive, queue: &QueuePath, object: &Object, erased: &IdSet) 
     {
         return Holds::Nothing(Some(key));
     }
-    match segment::blocks(archive, &key) {
+    match segment::blocks(archive, &key, false) {
         Ok(blocks) if blocks.iter().any(|block| block.holds_any(erased)) => Holds::Copies(key),
         Ok(_) => Holds::Nothing(Some(key)),
         Err(_) => Holds::Unknown,

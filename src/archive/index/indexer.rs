@@ -242,7 +242,7 @@ impl<'a> Indexer<'a> {
 
     fn drop_damaged(&self, indexes: &mut QueueIndexes) -> Result<(), ReadError> {
         let check = |key| {
-            let blocks = segment::blocks(self.archive, key)?;
+            let blocks = segment::blocks(self.archive, key, false)?;
             let mut sections = blocks.iter().flat_map(Block::sections);
             sections.try_for_each(|section| section.bytes(self.archive).map(drop))
         };

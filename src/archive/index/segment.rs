@@ -3,7 +3,6 @@
 
 use std::sync::Arc;
 
-use itertools::Itertools;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -164,21 +163,30 @@ impl<'a> SegmentWriter<'a> {
     }
 }
 
-/// Reads the head, in one request.
-pub fn blocks(archive: &Archive, key: &SegmentKey) -> Result<Vec<Block>, ReadError> {
+/// Reads the head, in one request. With `with_summaries`, one more fetches all of those.
+pub fn blocks(
+    archive: &Archive,
+    key: &SegmentKey,
+    with_summaries: bool,
+) -> Result<Vec<Block>, ReadError> {
     let path = key.to_string();
     let bytes = archive.store.read(&path, Some(0..key.first_read.max(1)))?;
     let (mut head, rest) = bytes.split_at(bytes.len().min(key.head_bytes as usize));
-    let object = Arc::new(Stored { key: path, head_bytes: key.head_bytes, fetched: rest.into() });
+    let mut object = Stored { key: path, head_bytes: key.head_bytes, fetched: rest.into() };
     if crc32fast::hash(head) != key.head_crc {
         return Err(object.damaged(archive));
     }
-    let next = || {
-        head.first()?;
-        let block = take(&mut head).and_then(|it: BlockHead| it.into_block(&key.queue, &object));
-        Some(block.ok_or_else(|| object.damaged(archive)))
-    };
-    std::iter::from_fn(next).try_collect()
+    let heads = std::iter::from_fn(|| (!head.is_empty()).then(|| take::<BlockHead>(&mut head)));
+    let heads: Vec<_> = heads.collect::<Option<_>>().ok_or_else(|| object.damaged(archive))?;
+    let last_summary = heads.last().and_then(|head| head.sections.first());
+    let end = last_summary.map_or(0, |it| it.offset.saturating_add(it.length));
+    if with_summaries && end > object.fetched.len() as u64 {
+        let summaries = key.head_bytes..key.head_bytes.saturating_add(end);
+        object.fetched = archive.store.read(&object.key, Some(summaries))?.into();
+    }
+    let object = Arc::new(object);
+    let blocks = heads.into_iter().map(|head| head.into_block(&key.queue, &object));
+    blocks.collect::<Option<_>>().ok_or_else(|| object.damaged(archive))
 }
 
 impl<'a> BlockHead<'a> {

@@ -185,12 +185,17 @@ impl Act {
         self.visible == Some(Visible::Nothing)
     }
 
-    pub fn overview(&self) -> Overview<'_> {
-        let parts = match &self.visible {
+    /// What the reader may see of [`Act::treated`].
+    pub fn visible_parts(&self) -> &[Part] {
+        match &self.visible {
             None | Some(Visible::Whole) => self.treated(),
             Some(Visible::Parts(parts)) => parts,
             Some(Visible::Nothing) => &[],
-        };
+        }
+    }
+
+    pub fn overview(&self) -> Overview<'_> {
+        let parts = self.visible_parts();
         let sent = parts
             .iter()
             .filter_map(|part| Some(Delivered(part.to.clone()?, part.ids.len(), part.topic)));

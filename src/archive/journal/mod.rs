@@ -15,6 +15,8 @@ mod visibility;
 mod withholding;
 mod write;
 
+use std::hash::BuildHasher;
+
 use foldhash::HashMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -31,7 +33,7 @@ pub use load::check_every_object;
 pub use owner::{Actor, Owner, Verified, local_user};
 pub use visibility::QueuesOfBatches;
 use visibility::Visible;
-pub use withholding::{Scrubber, withhold};
+pub use withholding::{Scrubber, withhold, withhold_signatures};
 pub use write::{Steps, test_permission};
 
 #[derive(
@@ -167,6 +169,16 @@ impl Journal {
     /// Replays, dismissals and reopenings, oldest first. [`Act::overview`] is the form to show.
     pub fn acts(&self) -> impl DoubleEndedIterator<Item = &Act> {
         self.acts.iter().filter(|act| act.ending != Some(Ending::Withdrawn))
+    }
+
+    /// Changes when one of the acts that `counts` ends, or erases more. So it leaves out only the
+    /// progress of a running replay.
+    pub fn digest(&self, counts: impl Fn(&Act) -> bool) -> u64 {
+        let acts = self.acts().filter(|act| act.ending.is_some() || act.kind == Kind::Erase);
+        let outline = acts
+            .filter(|act| counts(act))
+            .map(|act| (act.id, act.parts.iter().map(|part| part.ids.len()).sum::<u64>()));
+        foldhash::quality::FixedState::default().hash_one(Vec::from_iter(outline))
     }
 
     fn mentions(&self, copies: &[RecordId]) -> impl Iterator<Item = (u32, u32)> {

@@ -21,6 +21,9 @@ pub struct Verified {
     pub subject: Option<String>,
     /// Those that gave the right to do it.
     pub teams: Vec<String>,
+    /// They could not read the messages, so nothing that they wrote quotes one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub without_read: bool,
 }
 
 impl Actor {
@@ -28,9 +31,13 @@ impl Actor {
         Actor { name: local_user(), verified: None }
     }
 
-    pub fn for_teams(&self, teams: Vec<String>) -> Self {
-        let verified = self.verified.clone().map(|it| Verified { teams, ..it });
+    pub fn for_teams(&self, teams: Vec<String>, without_read: bool) -> Self {
+        let verified = self.verified.clone().map(|it| Verified { teams, without_read, ..it });
         Actor { name: self.name.clone(), verified }
+    }
+
+    pub fn is_without_read(&self) -> bool {
+        self.verified.as_ref().is_some_and(|it| it.without_read)
     }
 
     pub fn teams(&self) -> &[String] {

@@ -7,12 +7,16 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 use itertools::Itertools;
 
-use super::withholding::{WITHHELD, withhold_unless};
+use super::withholding::{WITHHELD, withhold_signatures, withhold_unless};
 use super::{Act, Journal, Part};
 use crate::archive::Archive;
 use crate::archive::access::{Access, Dlq};
 use crate::archive::id::BatchName;
+use crate::archive::keys::MESSAGES;
 use crate::store::StoreError;
+
+/// The selection of an act that is seen in part. Even the length of the true one tells of the rest.
+const IN_PART: &str = "(several teams)";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Visible {
@@ -86,24 +90,26 @@ impl Act {
         let named = QueuesOfBatches::among(dlqs.iter().cloned());
         let is_placed = !dlqs.is_empty() && batches(self).all(|it| !named.of(it).is_empty());
         let is_whole = access.sees_everything() || is_placed && access.sees_all(dlqs);
-        let is_ours = self.verified.as_ref().is_some_and(|it| access.is_in_any(&it.teams));
-        // A note can quote a message, but a team may read what it wrote itself.
-        let is_readable = access.reads_everything()
-            || is_whole && (is_ours || is_placed && access.reads_all(dlqs));
-        if !is_readable {
-            self.note = self.note.take().map(|_| WITHHELD.to_owned());
-        }
+        // A note can quote a message, unless whoever wrote it for our team could read none.
+        let is_ours =
+            self.verified.as_ref().is_some_and(|it| it.without_read && access.is_in_any(&it.teams));
+        let may_read = access.reads_everything() || is_whole && is_placed && access.reads_all(dlqs);
+        let is_readable = may_read || is_whole && is_ours;
+        self.note = self.note.take().map(|note| if is_readable { note } else { WITHHELD.into() });
+        self.stopped = self.stopped.take().map(|why| match why {
+            // A canary reads every queue, so the object that it names may be another team's.
+            why if why.contains(MESSAGES) && !access.sees_everything() => access.explain(why),
+            why if may_read => why,
+            why => withhold_signatures(&why),
+        });
         self.selection = withhold_unless(&self.selection, |option, value| match option {
             "--signature" => is_readable,
             _ if access.sees_everything() => true,
-            "--since" | "--until" | "--archived-since" | "--source" | "--reason" | "--state" => {
-                true
-            }
             "--vhost" => dlqs.iter().any(|it| it.vhost == value && access.sees_all([it])),
             "--dlq" | "--origin-queue" | "--to-queue" | "--to-exchange" => {
                 access.teams().any(|team| team.queues.matches(value))
             }
-            _ => is_whole,
+            _ => true,
         });
         if is_whole {
             self.visible = Some(Visible::Whole);
@@ -124,8 +130,7 @@ impl Act {
         };
         let parts = Vec::from_iter(self.treated().iter().filter_map(own_part));
         self.planned = parts.iter().map(|part| part.ids.len()).sum();
-        // It says how many more ids there were.
-        self.selection = self.selection.split(" (and ").next().unwrap_or_default().to_owned();
+        self.selection = IN_PART.to_owned();
         (self.failed, self.not_sent, self.stopped) = (0, Vec::new(), None);
         self.visible =
             Some(if parts.is_empty() { Visible::Nothing } else { Visible::Parts(parts) });

@@ -58,6 +58,13 @@ pub(super) fn withhold_unless(selection: &str, keep: impl Fn(&str, &str) -> bool
     words.collect_vec().join(" ")
 }
 
+/// For why a canary stopped. A guess at an exception's text could be tested against its signature.
+pub fn withhold_signatures(text: &str) -> String {
+    static CAUSE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\bcause [0-9a-f]{10}\b").expect("it is valid"));
+    CAUSE.replace_all(text, "a cause").into()
+}
+
 /// Takes a person's values out of the texts of acts.
 pub struct Scrubber<'a> {
     /// What `erase` was asked to find, if that names any text.

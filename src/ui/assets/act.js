@@ -92,6 +92,8 @@ export async function causeNames(acts, signal) {
 
 /** @param {Act} act @param {CauseNames} names */
 export function chosen(act, names) {
+  if (act.selection === '(several teams)')
+    return [h('div', '', 'Your part of an act that spans teams')];
   const { ids, signatures, others, isWhole } = parseSelection(act.selection);
   const cause = (/** @type {string} */ signature) => {
     const line = h('div', 'cause', `Signature ${signature}`);

@@ -20,7 +20,7 @@ import { announce, banner, historyLink } from './results.js';
 import { terms } from './selection.js';
 import { may, onlySomeTeams } from './teams.js';
 
-/** @import { Action, Choices, Dismissal, Plan, ReplayRequest } from './types.js' */
+/** @import { Action, Choices, Dismissal, Plan, ReplayRequest, Right } from './types.js' */
 /** @typedef {{filter: URLSearchParams, what: string}} Scope */
 
 const UNDER_WAY = { replay: 'Starting to replay', dismiss: 'Dismissing', reopen: 'Reopening' };
@@ -47,9 +47,13 @@ function earlierChoices(filter) {
  * Only for what this person may do.
  * @param {(Action | false)[]} actions
  * @param {() => Scope} scope
- * @param {{suffix?: string, owner?: string}} naming `owner` tells the buttons of rows apart.
+ * @param {{suffix?: string, owner?: string, rights?: Right[]}} options `owner` tells the buttons of rows apart, and `rights` are those on these messages.
  */
-export function actionButtons(actions, scope, { suffix = '', owner = 'page' } = {}) {
+export function actionButtons(
+  actions,
+  scope,
+  { suffix = '', owner = 'page', rights = session.may } = {},
+) {
   const button = (/** @type {Action} */ action) =>
     h(
       'button',
@@ -60,7 +64,10 @@ export function actionButtons(actions, scope, { suffix = '', owner = 'page' } = 
       },
       `${capitalised(action)}${suffix}…`,
     );
-  return actions.flatMap((action) => (action && may(rightTo(action)) ? [button(action)] : []));
+  const isAllowed = (/** @type {Right} */ right) => may(right) && rights.includes(right);
+  return actions.flatMap((action) =>
+    action && isAllowed(rightTo(action)) ? [button(action)] : [],
+  );
 }
 
 /** @param {Action} action */

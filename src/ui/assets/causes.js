@@ -32,7 +32,7 @@ export function causes(report) {
     h('span', 'muted', legend),
     table(
       ['#Messages', 'Cause', 'Over time', 'Last seen', h('span', 'unseen', 'Actions')],
-      report.groups.map(row),
+      report.groups.map((group, rank) => row(group, rank, report.dlqs)),
       'causes',
     ),
     unlisted > 0 &&
@@ -55,8 +55,8 @@ function whereItDied(group) {
   return words.filter(Boolean).join(' ');
 }
 
-/** @param {Group} group @param {number} rank */
-function row(group, rank) {
+/** @param {Group} group @param {number} rank @param {Report['dlqs']} dlqs */
+function row(group, rank, dlqs) {
   const { signature } = group;
   const link = signature ? filtered('/messages', { signature }) : messageHref(group.sample_id);
   const scope = () => ({
@@ -69,7 +69,7 @@ function row(group, rank) {
   const buttons = actionButtons(
     ['replay', canDismiss && 'dismiss', group.dismissed > 0 && 'reopen'],
     scope,
-    { owner: String(signature) },
+    { owner: String(signature), rights: group.dlqs.flatMap((label) => dlqs[label]?.may ?? []) },
   );
   return h(
     'tr',

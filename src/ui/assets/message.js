@@ -19,7 +19,7 @@ import {
 import { messageHref } from './place.js';
 import { actionButtons } from './actions.js';
 
-/** @import { Detail, Event, Hop, Message, Outline, Visit } from './types.js' */
+/** @import { Detail, Event, Hop, Message, Outline, Right, Visit } from './types.js' */
 
 /** @param {Visit} visit */
 export function message({ signal }) {
@@ -46,8 +46,8 @@ export function message({ signal }) {
   ];
 }
 
-/** @param {{id: string, cause: string}} message @param {string | null} state */
-function headline({ id, cause }, state) {
+/** @param {{id: string, cause: string}} message @param {string | null} state @param {Right[]} rights */
+function headline({ id, cause }, state, rights) {
   const isDismissed = state === 'dismissed';
   const scope = () => ({
     filter: new URLSearchParams({ id, state: isDismissed ? 'dismissed' : '' }),
@@ -58,7 +58,7 @@ function headline({ id, cause }, state) {
     'row headline',
     badge(state ?? 'state unknown'),
     h('h1', 'cause', causeText(cause)),
-    actionButtons(['replay', isDismissed ? 'reopen' : 'dismiss'], scope),
+    actionButtons(['replay', isDismissed ? 'reopen' : 'dismiss'], scope, { rights }),
   );
 }
 
@@ -73,7 +73,7 @@ function historyCard(history, state) {
 }
 
 /** @param {Outline} outline */
-function outline({ hit, history, unreadable }) {
+function outline({ hit, may, history, unreadable }) {
   const known = pairs([
     ['died (UTC)', when(hit.died_at)],
     ['origin queue', hit.origin_queue],
@@ -83,7 +83,7 @@ function outline({ hit, history, unreadable }) {
   ]);
   return [
     incomplete(unreadable),
-    headline(hit, hit.state),
+    headline(hit, hit.state, may),
     notice(
       'warn',
       'None of your teams may read this message, so its body and headers are left out.',
@@ -112,7 +112,7 @@ function content(message) {
   );
   return [
     incomplete(message.unreadable),
-    headline(detail, status.state),
+    headline(detail, status.state, message.may),
     detail.caveats.length > 0 && notice('warn', detail.caveats.join(' ')),
     card('Path', null, path(detail)),
     h(

@@ -17,7 +17,7 @@
  * @property {string | null} last
  * @property {{start: string, bucket_seconds: number, buckets: number}} timeline
  * @property {number[]} counts
- * @property {Record<string, {vhost: string, dlq: string, count: number, open: number}>} dlqs
+ * @property {Record<string, {vhost: string, dlq: string, count: number, open: number, may: Right[]}>} dlqs
  * @property {[string, string]} counted The time that the counts cover.
  * @property {string} now
  * @property {number} new_count
@@ -85,13 +85,14 @@
 /**
  * @typedef {object} Message
  * @property {Detail} detail
+ * @property {Right[]} may
  * @property {[string, string][]} properties
  * @property {{state: State | null, copy_ids: string[], history: Event[]}} message_state
  * @property {Body | null} body
  * @property {string[]} unreadable
  */
 
-/** @typedef {{hit: Hit, history: Event[], unreadable: string[]}} Outline A message that may not be read. */
+/** @typedef {{hit: Hit, may: Right[], history: Event[], unreadable: string[]}} Outline A message that may not be read. */
 
 /**
  * @typedef {object} Detail

@@ -54,6 +54,7 @@ impl SignIn {
             issuer: self.config.issuer.clone(),
             subject: text(&claims["sub"]).map(str::to_owned),
             teams: teams.iter().map(|team| team.name.clone()).collect(),
+            without_read: false,
         };
         Ok((Actor { name: name.to_owned(), verified: Some(verified) }, Access::of(teams)))
     }

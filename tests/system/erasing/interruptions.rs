@@ -2,6 +2,7 @@
 
 use std::sync::mpsc::channel;
 
+use dlq_sink::archive::journal::Actor;
 use dlq_sink::config::Config;
 use dlq_sink::replay::{Monitor, Options, Replayer};
 use rig::{Proxy, Verdict, millis, wait_for};
@@ -99,9 +100,7 @@ fn a_plan_from_before_sends_the_neighbours_and_not_the_erased() {
         let options = Options { copy, target: Target::Queue(queue.clone()), ..Options::default() };
         let plan = replayer.plan(&Default::default(), options, |_, _| ()).unwrap();
         erase(&scene.sink, &[HER]).ok();
-        let summary = replayer
-            .run(&plan, &dlq_sink::archive::journal::Actor::local(), &Monitor::default())
-            .unwrap();
+        let summary = replayer.run(&plan, &Actor::local(), &Monitor::default()).unwrap();
         assert!(summary.complete && summary.skipped.groups()[0].cause == "erased", "{summary:?}");
         assert_eq!(Vec::from_iter(scene.take_from(&queue).iter().map(message_id)), ["m-0", "m-2"]);
     }

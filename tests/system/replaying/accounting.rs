@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use dlq_sink::archive::journal::Actor;
 use dlq_sink::archive::keys::BatchKey;
 use dlq_sink::archive::receipt::Settled;
 use dlq_sink::replay::Dismissal;
@@ -73,9 +74,7 @@ fn a_dismissal_does_not_overwrite_a_replay_that_came_after_its_plan() {
         Dismissal::plan(&archive, &Default::default(), &Filter::default(), false, |_, _| ())
             .unwrap();
     scene.replay(&["--limit", "1"]).ok();
-    let refusal = stale
-        .carry_out(&archive, &dlq_sink::archive::journal::Actor::local(), "test orders")
-        .unwrap_err();
+    let refusal = stale.carry_out(&archive, &Actor::local(), "test orders").unwrap_err();
     assert_says(&refusal.to_string(), &["no longer open"]);
     assert_eq!((scene.in_state("replayed"), scene.in_state("open")), (ids(0..1), ids(1..3)));
 }

@@ -105,6 +105,7 @@ fn what_cannot_be_recorded_is_not_shown() {
         let (status, answer) = person.call(call, "");
         assert!(status == 503 && answer.contains("cannot be recorded"), "{call}: {answer}");
     }
+    console.daemon.wait_for_log("cannot be recorded");
     assert_eq!(person.get("messages")["total"], 3);
     let refused = company.sink.run(&["ui", "--listen", "127.0.0.1:0"]).exits(2);
     assert!(refused.stderr.contains("must record each read"), "{}", refused.stderr);
@@ -141,4 +142,19 @@ fn a_damaged_record_makes_the_list_incomplete_and_a_name_stays_text() {
         "{}",
         ran.text()
     );
+}
+
+/// The fixture has the reads and the acts of a shared console on `archive-v1`.
+#[test]
+fn version_1_of_the_trail_opens_whole() {
+    let entries = audit(&copy_of("audit-v1"), &[]);
+    assert_eq!(
+        column(&entries, "action"),
+        json!(["search", "sample", "open", "download", "dismiss"])
+    );
+    for entry in &entries {
+        let who = json!(["by", "verified", "issuer", "teams"].map(|name| &entry[name]));
+        assert_eq!(who, json!(["oncall@example.com", true, "https://login.example.com", ["sre"]]));
+        assert_eq!(entry["dlqs"][0]["source"], "rabbitmq");
+    }
 }

@@ -76,6 +76,9 @@ fn a_team_sends_nothing_to_a_queue_that_is_not_its_own() {
             assert_eq!((&held["reason"], &held["messages"]), (&json!("not_owned"), &json!(4)));
         }
     }
+    let both = company.person(&console, &["payments", "orders"]);
+    let (status, answer) = both.call("plan", r#"{"action": "replay", "filter": ""}"#);
+    assert!(status == 409 && answer.contains("several teams (orders, payments)"), "{answer}");
     let person = company.person(&console, &["payments"]);
     let summary = person.summary(&person.start(json!({"action": "replay", "filter": ""})));
     assert_eq!(
@@ -117,8 +120,18 @@ fn a_canary_without_read_sees_a_second_death_in_another_teams_queue_and_shows_no
     );
     let shown = summary.to_string();
     assert!(shown.contains("IllegalStateException") && !shown.contains(SECRET), "{shown}");
-    assert!(!shown.contains("orders"), "{shown}");
     daemon.stop();
+    let history = person.get("history");
+    let came_back = &history["acts"][0]["came_back_as"];
+    assert_eq!(
+        *came_back,
+        json!([{"signature": null, "cause": "a dead letter in another team's queue", "messages": 2}])
+    );
+    let (shown, hits) = (format!("{shown}{history}"), company.hits(&payments));
+    let signatures = hits.iter().map(|hit| hit["signature"].as_str().unwrap().to_owned());
+    for unseen in signatures.chain(company.ids(&orders)).chain(["orders".to_owned()]) {
+        assert!(!shown.contains(&unseen), "{unseen} in {shown}");
+    }
 
     let again = person.plan(json!({"action": "replay", "filter": "state=replayed", "again": true}));
     assert_eq!(again["replay"]["skipped"][0]["reason"], "superseded");

@@ -184,6 +184,7 @@ fn every_route_gives_every_role_its_own_and_no_more() {
         .iter()
         .map(|it| (it["kind"].clone(), it["done"].clone()));
     assert_eq!(json!(Vec::from_iter(counts)), json!([["replay", 1], ["dismiss", 1]]));
+    assert_eq!(history["acts"][0]["selection"], "(several teams)");
     assert_eq!(company.person(&console, &["sre"]).get("history")["total"], 5);
     assert_eq!(company.person(&console, &["staging"]).get("report")["count"], 0);
 }
@@ -234,6 +235,32 @@ fn the_rights_of_two_teams_add_up_and_each_holds_only_for_its_own_queues() {
     assert_eq!(plan("")["routes"].as_array().unwrap().len(), 1);
     assert_eq!(plan("")["routes"][0]["to"]["queue"], company.orders.work);
     assert_eq!(plan("text=iban")["matched"], 0);
+    let dlqs = person.get("report")["dlqs"].take();
+    let rights = [&company.payments, &company.orders].map(|it| &dlqs[&it.dlq]["may"]);
+    assert_eq!(json!(rights), json!([["read"], ["replay", "dismiss"]]));
+}
+
+#[test]
+fn a_team_without_read_sees_only_the_notes_of_its_members_who_cannot_read() {
+    let company = Company::new();
+    let (console, hits) = (company.console(), company.hits(&company.payments));
+    let [both, support, manager] =
+        [&["payments", "payments-support"][..], &["payments-support"], &["payments-managers"]]
+            .map(|teams| company.person(&console, teams));
+    let signature = hits[0]["signature"].as_str().unwrap();
+    both.start(
+        json!({"action": "dismiss", "filter": format!("signature={signature}"), "note": SECRET}),
+    );
+    support.start(json!({"action": "dismiss", "filter": "", "note": "refunded"}));
+    for (person, notes) in [
+        (&both, ["refunded", SECRET]),
+        (&support, ["refunded", "(withheld)"]),
+        (&manager, ["(withheld)"; 2]),
+    ] {
+        let acts = person.get("history")["acts"].take();
+        assert_eq!([&acts[0]["note"], &acts[1]["note"]], notes);
+        assert_eq!(acts.to_string().contains(signature), notes[1] == SECRET);
+    }
 }
 
 #[test]

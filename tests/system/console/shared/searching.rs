@@ -64,7 +64,12 @@ fn people_share_what_was_read_until_it_changes_or_one_refreshes() {
     });
 
     let ids = company.ids(&payments);
-    let open = || people[0].get("report")["open"].take();
+    let open = || {
+        let listed = people[0].get("messages?state=open&page=2")["total"].take();
+        assert_eq!(people[0].get("report")["open"], listed);
+        listed
+    };
+    assert_eq!(open(), 3);
     company.sink.run(&["dismiss", "--id", &ids[0], "--note", "known", "--yes"]).ok();
     assert_eq!(open(), 2);
     company.sink.run(&["erase", "--id", &ids[1], "--note", "asked", "--yes"]).ok();
@@ -147,7 +152,7 @@ fn answers_from_memory_are_those_from_the_store() {
         let sink = crate::support::sink()
             .with("archive.url", unshared.home.join("archive").to_str().unwrap());
         company.sink =
-            super::with_team(super::trusting(sink, &company.issuer.url), "sre", "*", &["read"]);
+            super::with_team(super::trusting(sink, &company.issuer.url), "sre", "*", super::ALL);
         assert_same_as_unshared(&company, &unshared, &[String::new()]);
     }
 }

@@ -181,6 +181,7 @@ fn settings_that_would_protect_nothing_are_refused() {
         ),
         (good().with("console.sign_in.header", "a b"), "name of the header"),
         (good().with("console.teams.payments.may", ["erase"]), "\"erase\" is no right"),
+        (good().with("console.teams.payments.groups", ["*"]), "takes no `*`"),
         (good().with("console.teams.payments.queues", json!([])), "at least one"),
         (good().with("console.teams.payments.vhosts", json!([])), "at least one"),
         (good().with("console.teams.payments.queue", "a"), "unknown key `queue`"),
