@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
+use dlq_sink::archive::journal::{Destination, Ending, Journal, Kind, Part};
 use dlq_sink::parallel;
 use jiff::{SignedDuration, Timestamp};
 use rig::workloads::workload;
@@ -55,7 +56,14 @@ pub fn run() {
         let letters = workload("json-1k", number as u64).take(BATCH_RECORDS);
         fixture::store(&archive, session.batch(time, (number * BATCH_RECORDS) as u64 + 1, letters))
     };
-    parallel::map(&batches, 4, write);
+    let keys = parallel::map(&batches, 4, write);
+    // With a replay from each queue on the first day, History must look for returns in all the rest.
+    for key in &keys[..TEAMS] {
+        let mut act = Journal::default().new_act(Kind::Replay, "oncall", "(everything)", None);
+        let (to, ids) = (Some(Destination::Queue("work".into())), key.ids().collect());
+        (act.at, act.parts) = (key.name.time(), vec![Part { to, ids, ..Part::default() }]);
+        act.end(&archive, Ending::Finished).unwrap();
+    }
     sink.run(&["dismiss", "--dlq", "team-0.dlq", "--note", "known", "--yes"]).ok();
     sink.run(&["index"]).ok();
     let total = batches.len() * BATCH_RECORDS;

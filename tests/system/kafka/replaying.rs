@@ -4,6 +4,7 @@ use rig::wait_for;
 use serde_json::json;
 
 use super::*;
+use crate::console::shared::count_and_replay;
 
 #[test]
 fn a_replay_that_another_group_would_get_is_held_back() {
@@ -191,4 +192,16 @@ fn a_copy_has_no_lineage_and_a_rule_counts_tries_by_it() {
 
     let rule = stream.sink.run(&["retry", "--json"]).ok().json_lines().remove(0);
     assert_eq!([&rule["due"], &rule["plan"]["messages"], &rule["gave_up"]], [1, 1, 1]);
+}
+
+#[test]
+fn a_team_of_a_shared_console_replays_only_to_its_own_topics() {
+    let stream = Stream::new();
+    stream.archive([stream.dead(1)]);
+    let [_, held] = count_and_replay(&stream.sink, &stream.dlt);
+    assert_eq!(held["skipped"][0]["reason"], "not_owned");
+    assert!(!held.to_string().contains("\"m-1\""), "{held}");
+    assert_eq!(stream.topics.end(&stream.work), 0);
+    count_and_replay(&stream.sink, &format!("{}*", stream.work));
+    assert_eq!(stream.topics.end(&stream.work), 1);
 }

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::*;
+use crate::console::shared::count_and_replay;
 
 fn summary(scene: &Scene, arguments: &[&str]) -> Value {
     scene.replay(&[arguments, &["--json"]].concat()).exits(2).json_lines().remove(0)
@@ -329,4 +330,18 @@ fn every_copy_arrives_without_our_attributes_and_none_in_its_origin() {
     // Its ARN gives it away, whatever the environment is called.
     let scene = scene.configured(|sink| sink.with("environment", "laptop"));
     assert_eq!(scene.held_back(&["--copy", "--to-queue", &scene.work]).0, "to_origin");
+}
+
+#[test]
+fn a_team_without_read_still_counts_a_second_death_that_only_its_message_id_shows() {
+    let scene = Scene::standard();
+    let names = Vec::from_iter((0..10).map(|number| format!("a{number}")));
+    scene.archive([with_attributes("full", &Vec::from_iter(names.iter().map(|it| (&**it, "x"))))]);
+    let [_, held] = count_and_replay(&scene.sink, &scene.dlq);
+    assert_eq!(reasons(&held["skipped"]), json!([["not_owned", 1]]));
+    let both = format!("{}*", scene.work);
+    assert_eq!(count_and_replay(&scene.sink, &both)[1]["sent"], 1);
+    scene.queues.fail_all(&scene.work);
+    scene.sink.drain();
+    assert_eq!(count_and_replay(&scene.sink, &both)[0]["repeat_deaths"], 1);
 }

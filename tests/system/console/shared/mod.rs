@@ -139,6 +139,19 @@ pub fn use_every_right(sink: &Sink, replayed: &str, dismissed: &str) {
     );
 }
 
+/// The overview of a team that has `queues` in the section `main` and may not read, and then the
+/// summary of its replay of everything.
+pub fn count_and_replay(sink: &Sink, queues: &str) -> [Value; 2] {
+    let issuer = Issuer::start();
+    let archive = sink.home.join("archive");
+    let sink = trusting(sink.twin().with("archive.url", archive.to_str()), &issuer.url);
+    let sink = with_team(sink, "support", queues, &["replay"])
+        .with("console.teams.support.vhosts", "main");
+    let console = Console::start(&sink, &[]);
+    let person = Person::with(&console, &issuer.sign(&issuer.claims("oncall", &["support"])));
+    [person.get("report"), person.summary(&person.start(json!({"action": "replay", "filter": ""})))]
+}
+
 impl<'a> Person<'a> {
     fn with(console: &'a Console, token: &str) -> Self {
         Person { console, bearer: format!("Bearer {token}") }
