@@ -14,6 +14,9 @@ use crate::store::{ErrorKind, Listing, Object, Page, StoreError};
 /// Times of archiving, in Unix milliseconds. `i64::MAX` stands for no end.
 pub type Span = Range<i64>;
 
+/// See [`Archive::queues`].
+pub type Folders = (Vec<QueuePath>, Vec<String>);
+
 pub const DAY_MILLIS: i64 = 86_400_000;
 /// In a trickle, that is several days.
 const OLDEST_KEYS: u16 = 100;
@@ -54,7 +57,7 @@ fn is_same_batch(a: &Object, b: &Object) -> bool {
 impl Archive {
     /// Each queue that has a folder and may be seen, and the keys of the objects that lie outside
     /// all folders.
-    pub fn queues(&self) -> Result<(Vec<QueuePath>, Vec<String>), StoreError> {
+    pub fn queues(&self) -> Result<Folders, StoreError> {
         if !self.access.is_limited() {
             return self.all_queues();
         }
@@ -93,7 +96,14 @@ impl Archive {
         Ok(None)
     }
 
-    fn all_queues(&self) -> Result<(Vec<QueuePath>, Vec<String>), StoreError> {
+    fn all_queues(&self) -> Result<Folders, StoreError> {
+        match &self.snapshots {
+            Some(snapshots) => snapshots.queues(|| self.list_queues()),
+            None => self.list_queues(),
+        }
+    }
+
+    fn list_queues(&self) -> Result<Folders, StoreError> {
         let mut found = self.store.list(Listing::shallow(keys::MESSAGES))?;
         let vhosts = std::mem::take(&mut found.folders);
         let list = |vhost: &String| self.store.list(Listing::shallow(vhost));

@@ -173,8 +173,13 @@ impl Archive {
         self.access.check_contents()?;
         for queue in self.queues()?.0 {
             if let Some(key) = self.locate_in(&queue, id.batch)? {
-                let record = self.read_batch(&key)?.into_iter().find(|record| record.id == id);
-                return Ok(record.map(|record| (key, record)));
+                let mut found = None;
+                self.read_records(&key, |record| {
+                    if record.id == id {
+                        found = Some(record);
+                    }
+                })?;
+                return Ok(found.map(|record| (key, record)));
             }
         }
         Ok(None)

@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use super::{Filter, Hit, Order, Search};
 use crate::archive::access::Access;
+use crate::archive::journal::Journal;
 use crate::archive::{Archive, ReadError};
 
 const PAGE_HITS: usize = 100;
@@ -75,10 +76,11 @@ struct Window {
 }
 
 impl Pager {
-    /// Pages count from 1. With `fresh`, it reads the archive again.
+    /// Pages count from 1. With `fresh`, it reads the archive again. `journal` saves loading it.
     pub fn page(
         &self,
         archive: &Archive,
+        journal: Option<&Journal>,
         key: PageRequest,
         page: usize,
         fresh: bool,
@@ -91,14 +93,19 @@ impl Pager {
         let rank = (page - 1) * PAGE_HITS;
         let mut window = match self.known(archive, &key, rank, life) {
             Some(window) => window,
-            None => {
-                Window::read(archive, Filter::from_pairs(key.filter.clone())?, key, None, rank)?
-            }
+            None => Window::read(
+                archive,
+                journal,
+                Filter::from_pairs(key.filter.clone())?,
+                key,
+                None,
+                rank,
+            )?,
         };
         while rank >= window.end() && window.has_more() && (rank as u64) < window.total {
             let filter = window.filter.clone();
             let key = window.key.clone();
-            window = Window::read(archive, filter, key, Some(&window), rank)?;
+            window = Window::read(archive, journal, filter, key, Some(&window), rank)?;
         }
         self.keep(&window);
         let hits = window.hits.iter().skip(rank.saturating_sub(window.start)).take(PAGE_HITS);
@@ -142,6 +149,7 @@ impl Window {
     /// Reads on from `previous` towards the window that holds `rank`.
     fn read(
         archive: &Archive,
+        journal: Option<&Journal>,
         filter: Filter,
         key: PageRequest,
         previous: Option<&Window>,
@@ -151,7 +159,8 @@ impl Window {
         let Limits { window_hits, stride_hits, .. } = limits(archive.access());
         let limit = (((rank - from) / window_hits + 1) * window_hits).min(stride_hits);
         let follows = |hit: &Hit| last.is_none_or(|last| key.order.compare(hit, last).is_gt());
-        let mut results = Search::new(archive, &filter)?.list(key.order, limit, follows)?;
+        let search = Search { journal, ..Search::new(archive, &filter)? };
+        let mut results = search.list(key.order, limit, follows)?;
         let passed = (limit - window_hits).min(results.hits.len());
         let mut unreadable = previous.map(|window| window.unreadable.clone()).unwrap_or_default();
         unreadable.extend(results.coverage.unreadable.iter().map(ReadError::to_string));

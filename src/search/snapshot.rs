@@ -14,8 +14,10 @@ use super::{Filter, Purpose, Search};
 use crate::archive::index::{QueueIndexes, Window};
 use crate::archive::journal::Journal;
 use crate::archive::keys::QueuePath;
+use crate::archive::listing::Folders;
 use crate::archive::{Archive, ReadError};
 use crate::recent::{Freshness, Recent};
+use crate::store::StoreError;
 
 const LIFE: Duration = Duration::from_secs(10);
 /// For all queues together. One that finds no room is searched in the store.
@@ -24,6 +26,7 @@ const LARGE_BYTES: usize = 2 << 20;
 
 #[derive(Default)]
 pub struct Snapshots {
+    queues: Recent<Result<Folders, StoreError>>,
     by_queue: Mutex<HashMap<QueuePath, Arc<Slot>>>,
     used_bytes: Arc<AtomicUsize>,
 }
@@ -107,6 +110,13 @@ impl Snapshots {
 }
 
 impl RecentSnapshots {
+    pub fn queues(
+        &self,
+        list: impl FnOnce() -> Result<Folders, StoreError>,
+    ) -> Result<Folders, StoreError> {
+        self.all.queues.get(self.freshness, list)
+    }
+
     /// `None` if the queue must be searched in the store.
     pub(super) fn of(
         &self,

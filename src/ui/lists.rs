@@ -28,12 +28,13 @@ pub fn messages(call: &Call) -> Answer {
     let filter = query.filter()?;
     call.scan(&filter, fresh, |archive| {
         // A colleague can be given these pages too, so they must not outlast an act from elsewhere.
-        let changes = match archive.access().is_limited() {
-            true => Journal::load(archive)?.digest(|act| !act.is_hidden()),
-            false => call.pending.changes(call.access()),
+        let journal = archive.access().is_limited().then(|| Journal::load(archive)).transpose()?;
+        let changes = match &journal {
+            Some(journal) => journal.digest(|act| !act.is_hidden()),
+            None => call.pending.changes(call.access()),
         };
         let request = PageRequest { filter: query.0, order, changes };
-        Reply::json(&call.pager.page(archive, request, page, fresh)?)
+        Reply::json(&call.pager.page(archive, journal.as_ref(), request, page, fresh)?)
     })
 }
 

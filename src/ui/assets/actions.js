@@ -227,7 +227,7 @@ function canaryChoices(size, wait) {
       h('label', 'inline', 'Try', box('canary', size ?? 20), 'messages'),
       h('label', 'inline', 'and watch for', box('canary_wait', wait ?? 60), 'seconds'),
     ),
-    h('p', 'muted', 'Watch for longer than all of the worker’s own retries take.'),
+    h('p', 'muted', 'Watch for longer than the worker’s retries take.'),
   );
 }
 

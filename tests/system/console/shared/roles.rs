@@ -281,7 +281,7 @@ fn an_error_names_no_object_of_another_team() {
         assert!(unreadable.contains("payments") && !unreadable.contains("orders"), "{call}");
     }
     refuse("part_vhost");
-    let (status, answer) = ours.call("report", "");
+    let (status, answer) = ours.call("report?fresh=true", "");
     assert!(status == 500 && !answer.contains("part_vhost"), "{answer}");
 }
 
