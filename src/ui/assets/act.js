@@ -69,7 +69,7 @@ export function whyNot(act, tried) {
 
 /** Where people sign in, a name that nobody vouched for says so. @param {Act} act */
 export function actor({ by, verified }) {
-  return [by, session.name && !verified && [' ', badge('unverified', '')]];
+  return session.name && !verified ? [`${by} `, badge('unverified', '')] : [by];
 }
 
 /** @param {Act} act */
